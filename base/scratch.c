@@ -1,0 +1,43 @@
+/* The zygote and poolmgr. The caps on a sandbox's scratch tmpfs, set and read from outside. */
+#include "base/scratch.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <sys/mount.h>
+#include <sys/statfs.h>
+
+/* One inode for each page, as tmpfs has by default, and enough for the folders that we make. */
+enum {
+	BYTES_PER_INODE = 4096,
+	MIN_INODES = 64
+};
+
+static int set_option(int context_fd, const char *name, uint64_t number)
+{
+	char text[24];
+	(void)text_format(text, sizeof text, "%" PRIu64, number);
+	return or_errno(fsconfig(context_fd, FSCONFIG_SET_STRING, name, text, 0));
+}
+
+int scratch_configure(int context_fd, uint64_t bytes)
+{
+	/* To tmpfs, a size of 0 means no cap. */
+	int rc = set_option(context_fd, "size", max_u64(bytes, 1));
+	if (rc < 0)
+		return rc;
+	return set_option(context_fd, "nr_inodes", max_u64(bytes / BYTES_PER_INODE, MIN_INODES));
+}
+
+int scratch_resize(int context_fd, uint64_t bytes)
+{
+	int rc = scratch_configure(context_fd, bytes);
+	return rc < 0 ? rc
+		      : or_errno(fsconfig(context_fd, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0));
+}
+
+bool scratch_is_full(int fd)
+{
+	struct statfs usage;
+	return fstatfs(fd, &usage) == 0 && (usage.f_bavail == 0 || usage.f_ffree == 0);
+}

@@ -1,0 +1,120 @@
+/*
+ * Pure. What poolmgr and a sandbox say to each other, on two stream sockets: one to the agent (the
+ * sandbox's init) and one to the runtime (its waiting interpreter). All that comes up is hostile.
+ *
+ * A frame is a 32-bit body size, a 32-bit type and the body. The body is a row of fields, each a
+ * 32-bit size and that many bytes. A number is a field of 8 bytes. All are little-endian. It is
+ * not MessagePack because bash, and an interpreter with no packages, have to speak it.
+ */
+#pragma once
+
+#include "base/bytes.h"
+
+#define FRAME_HEADER_BYTES ((size_t)8)
+#define FRAME_MAX_BODY_BYTES (65 * MIB)
+
+/* The numbers are fixed: the shell, Node.js and Python runtimes write some of them out. */
+enum frame_type {
+	/*
+	 * Down to the agent, which answers each with OK or FAILED, in order. Paths are relative to
+	 * /sandbox. "#" marks a number.
+	 */
+	FRAME_LIMITS = 1, /* #memory_bytes #pids #scratch_bytes #cpu_ms (or LIMIT_NONE) */
+	FRAME_PUT = 2,    /* path #PUT_flags #offset data -> #size */
+	FRAME_GET = 3,    /* path #offset #length -> #size data */
+	FRAME_LIST =
+		4, /* path -> (name type #size)... with type "file", "dir", "link" or "other" */
+	FRAME_BEGIN = 5, /* #BEGIN_flags stdin. Replaces what is left of the last job's input; with
+			    no BEGIN, a sandbox's input is empty */
+	FRAME_INTERRUPT = 6, /* SIGINT to the running job */
+	FRAME_FINISH = 7, /* #max_bytes pattern... -> a FILE for each match, then #FINISH_flags */
+
+	/* Down, and not answered in that way. */
+	FRAME_JOB = 8,    /* a struct frame_job; ends with DONE or EXITED */
+	FRAME_ANSWER = 9, /* #call #succeeded text: JSON, or the reason */
+
+	/* Up, from the agent or the runtime. */
+	FRAME_READY = 16,  /* confined and waiting; each of the two says it once */
+	FRAME_BROKEN = 17, /* text: in place of READY, the step that failed */
+	FRAME_DONE = 18,   /* #wait_status: the job is over, and the runtime's state lives on */
+
+	/* Up from the agent. */
+	FRAME_OK = 19,
+	FRAME_FAILED = 20, /* #errno */
+	FRAME_FILE = 21,   /* path #executable data */
+	FRAME_EXITED = 22, /* #wait_status: the runtime's process has ended, at any time */
+	FRAME_CALL = 23,   /* #call name json: a host call */
+
+	/* Up from the runtime, before the job's DONE or EXITED. */
+	FRAME_EXCEPTION = 24, /* name message traceback */
+	FRAME_VALUE = 25,     /* (mime_type data)... */
+	FRAME_DISPLAY = 26,   /* (mime_type data)... */
+};
+
+enum {
+	PUT_EXECUTABLE = 1,
+	PUT_REPLACE = 2
+};
+enum {
+	BEGIN_SNAPSHOT = 1 /* note the files, so that FINISH can tell which have changed */
+};
+enum {
+	FINISH_FILES_DROPPED = 1,
+	FINISH_SCRATCH_FULL = 2
+};
+
+enum job_kind {
+	JOB_SCRIPT = 0,
+	JOB_CELL = 1,
+	JOB_ARGV = 2
+};
+enum {
+	JOB_IN_LEASE = 1,  /* other jobs may follow */
+	JOB_SEEDED = 2,    /* `seed` is set */
+	JOB_HAS_FILES = 4, /* files were put since the last job */
+};
+
+/* Reads fields. Reading past the end, or a malformed field, sets `bad` and yields nothing. */
+struct frame {
+	uint32_t type;
+	struct span rest;
+	bool bad;
+};
+
+/*
+ * FRAME_JOB's fields are these, in order, and then strings without a NUL: `arg_count` arguments
+ * (for JOB_ARGV, the whole argv), `lease_env_count` NAME=value that hold for the whole lease and
+ * come with each of its jobs, and then the NAME=value of this job alone.
+ */
+struct frame_job {
+	uint64_t kind;
+	uint64_t flags;
+	uint64_t seed;
+	uint64_t millicpus;
+	uint64_t arg_count;
+	uint64_t lease_env_count;
+	struct span code;
+};
+
+/*
+ * Finds the frame that `input` starts with, and returns its whole size. Returns 0 if more must
+ * arrive, or -EMSGSIZE as soon as the header declares more than `max_body_bytes`.
+ */
+ssize_t frame_parse(struct span input, size_t max_body_bytes, struct frame *ret);
+struct span frame_take(struct frame *frame);
+uint64_t frame_take_number(struct frame *frame);
+/* Leaves `frame` at the strings. */
+void frame_take_job(struct frame *frame, struct frame_job *ret);
+
+static inline bool frame_has_more(const struct frame *frame)
+{
+	return !frame->bad && frame->rest.size > 0;
+}
+
+/* Starts a frame at the end of `out`, and returns the mark that frame_end takes. */
+size_t frame_begin(struct buf *out, enum frame_type type);
+void frame_add(struct buf *out, struct span field);
+void frame_add_number(struct buf *out, uint64_t number);
+/* The caller adds the strings. */
+void frame_add_job(struct buf *out, const struct frame_job *job);
+void frame_end(struct buf *out, size_t mark);

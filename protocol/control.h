@@ -1,0 +1,104 @@
+/*
+ * Pure. What sandpool's own processes say to each other: one struct for each SOCK_SEQPACKET
+ * datagram, with descriptors beside it. poolmgr sends only numbers, never a path or a command.
+ */
+#pragma once
+
+#include "base/cgroup.h"
+
+#include <stddef.h>
+
+/* Each helper is executed with its socket to the supervisor, or to poolmgr for a zygote, here. */
+enum {
+	CONTROL_FD = 3
+};
+
+enum control_type {
+	/* Supervisor to poolmgr. At the start it sends one of each that applies, SETTINGS last. */
+	CONTROL_LISTENER = 1, /* value: an enum listener; fd: a listening, non-blocking socket */
+	CONTROL_AUDIT,        /* fd: the trail, O_RDWR | O_APPEND; or no fd, and text says why */
+	CONTROL_SCRUBBER,     /* fd: a socket to a new scrubber; value: an enum cgroup_version */
+	CONTROL_SETTINGS,     /* fd: a sealed struct settings; comes again after each good SIGHUP */
+	CONTROL_ZYGOTE, /* answers WANT_ZYGOTE. serial: echoed; zygote: its id; fd: a socket to
+			   it; or no fd, and text says why */
+	CONTROL_DRAIN,  /* take no new work, finish, exit 0; value 1: do not wait for jobs */
+
+	/* poolmgr to the supervisor. */
+	CONTROL_WANT_ZYGOTE, /* serial: any tag; slot: the pool's index; value: the generation */
+	CONTROL_SYNC_AUDIT,  /* flush the trail to disk; send AUDIT if its path is another file now
+			      */
+	CONTROL_SERVING,     /* every pool that is not lazy has had a warm sandbox, or has failed */
+
+	/* poolmgr to a zygote, which exits, with all its sandboxes, when the socket closes. */
+	CONTROL_MAKE,   /* serial: never used before; slot: picks the uid, is below the pool's
+			   `max`, and is free; value: MAKE_ flags */
+	CONTROL_RETIRE, /* no MAKE will follow: let the template go */
+
+	/* A zygote, or a cell that is being built, to poolmgr. */
+	CONTROL_UP,     /* ready for MAKE; text: the interpreter's version, if known */
+	CONTROL_BROKEN, /* it can make no more, and text says why; its sandboxes live on */
+	CONTROL_CELL,   /* serial; cell; fds: those in cell.present */
+	CONTROL_FAILED, /* serial; text: the step and the cause */
+	CONTROL_DIED,   /* serial: its init was reaped. Sent for every cell, wanted or not */
+
+	/* poolmgr to the scrubber, and the answer. */
+	CONTROL_DESTROY, /* zygote, serial; fds: none, the pidfd, or the pidfd and CELL_SCRATCH */
+	CONTROL_GONE,    /* zygote, serial: nothing is left, and the slot may be used again */
+};
+
+enum listener {
+	LISTENER_CLIENTS,
+	LISTENER_METRICS,
+	LISTENER_FLEET
+};
+
+enum {
+	MAKE_HURRY = 1, /* a request is waiting: skip the rehearsal */
+};
+
+/* The descriptors that poolmgr holds for a sandbox. Those that are present come in this order. */
+enum cell_fd {
+	CELL_PIDFD,   /* SIGKILL through it ends every process in the sandbox */
+	CELL_AGENT,   /* a stream socket to its init: see channel.h */
+	CELL_RUNTIME, /* a stream socket to its interpreter; absent if none waits */
+	CELL_STDOUT,  /* the read ends of pipes */
+	CELL_STDERR,
+	CELL_SCRATCH,        /* for scratch_is_full; if absent, ask with FRAME_FINISH */
+	CELL_SCRATCH_CONFIG, /* for scratch_resize; if absent, CELL_INNER_LIMITS is set */
+	CELL_CGROUP,         /* the first of CGROUP_FILE_COUNT, in the order of enum cgroup_file */
+	CELL_FD_COUNT = CELL_CGROUP + CGROUP_FILE_COUNT
+};
+
+enum {
+	CELL_DIRECT = 1,       /* FRAME_JOB with code goes to the runtime, not to the agent */
+	CELL_INNER_LIMITS = 2, /* FRAME_LIMITS must be answered before the first job */
+	CELL_CELLS = 4,        /* the runtime can run JOB_CELL */
+};
+
+/* All that poolmgr knows of a tier. */
+struct cell_info {
+	uint32_t present; /* a bit for each enum cell_fd */
+	uint32_t flags;
+	uint32_t cgroup_version;
+	uint32_t host_uid;
+	/* Added to a request's limits for what is ours: init, or a tier's own kernel. */
+	uint64_t extra_memory_bytes;
+	uint64_t extra_pids;
+	/* In the cgroup now, extras included. Scratch has the pool's default size. */
+	struct cgroup_limits limits;
+};
+
+struct control {
+	uint32_t type;
+	uint32_t slot;
+	uint64_t zygote;
+	uint64_t serial;
+	uint64_t value;
+	struct cell_info cell;
+	char text[1024]; /* sent up to its NUL; escape it before showing it */
+};
+
+/* How many bytes of `message` to send. */
+size_t control_size(const struct control *message);
+/* Checks `size` received bytes and ends their text. Returns -EBADMSG. */
+int control_check(struct control *message, size_t size);
