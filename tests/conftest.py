@@ -1,0 +1,69 @@
+"""Fixtures for the end-to-end tests. tests/harness holds what they are made of."""
+import contextlib
+
+import pytest
+
+from harness import TIERS, Daemon, need_program, standard_pools
+
+
+@pytest.fixture
+def start_daemon():
+    """Starts daemons of the test's own, with Daemon's arguments, and stops them afterwards."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(Daemon(*args, **options))
+
+
+@pytest.fixture(scope="session")
+def shared_daemons():
+    """Gives the daemon of a tier, which starts on first use and serves the whole run."""
+    started = {}
+    with contextlib.ExitStack() as stack:
+        def of_tier(tier):
+            if tier not in started:
+                settings = "[server]\nmax_running = 8\ndrain = 2s\n" + standard_pools(tier)
+                started[tier] = stack.enter_context(Daemon(settings))
+            return started[tier]
+        yield of_tier
+
+
+@pytest.fixture(scope="session")
+def daemon(shared_daemons):
+    """Shared, with the pools python, python-data, shell and node. Do not signal or reload it."""
+    return shared_daemons("process")
+
+
+@pytest.fixture
+def client(daemon):
+    with daemon.connect() as connection:
+        yield connection
+
+
+@pytest.fixture(scope="session", params=TIERS)
+def tier(request):
+    """Runs the test once for each isolation tier in $SANDPOOL_TEST_TIERS."""
+    if request.param == "gvisor":
+        need_program("runsc")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def tier_daemon(shared_daemons, tier):
+    """As `daemon`, in each tier."""
+    return shared_daemons(tier)
+
+
+@pytest.fixture
+def tier_client(tier_daemon):
+    with tier_daemon.connect() as connection:
+        yield connection
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Adds the end of a shared daemon's log to the report of a test that failed."""
+    report = (yield).get_result()
+    if report.failed:
+        for name in ("daemon", "tier_daemon"):
+            if isinstance(shared := getattr(item, "funcargs", {}).get(name), Daemon):
+                with contextlib.suppress(OSError):
+                    report.sections.append((f"log of {name}", shared.log()[-3000:]))

@@ -1,0 +1,180 @@
+"""The real `sandpool serve`, with its files in a temporary folder."""
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import textwrap
+from pathlib import Path
+
+from .host import SANDPOOL
+from .processes import descendants, parent_of, program_of
+from .rpc import Client
+from .waiting import PATIENCE, wait_until
+
+SANITIZER_REPORT = re.compile(r"(Address|Leak|UndefinedBehavior)Sanitizer|: runtime error: ")
+
+
+def standard_pools(tier="process"):
+    """Settings for the four usual pools, in one isolation tier."""
+    pools = {
+        "python": "runtime = python\ninterpreter = /usr/bin/python3\nwarm = 2",
+        "python-data": "runtime = python\ninterpreter = /usr/bin/python3\nlazy = yes\nwarm = 1\n"
+                       "preload = numpy, pandas, matplotlib.pyplot",
+        "shell": "runtime = shell\nlazy = yes\nwarm = 1",
+        "node": "runtime = node\nlazy = yes\nwarm = 1",
+    }
+    if not shutil.which("node"):
+        del pools["node"]
+    return "".join(f"[pool.{name}]\n{body}\nisolation = {tier}\n" for name, body in pools.items())
+
+
+class DaemonExited(AssertionError):
+    """The daemon ended instead of serving."""
+
+    def __init__(self, status, log):
+        super().__init__(f"the daemon exited with status {status}:\n{log}")
+        self.status, self.log = status, log
+
+
+class Daemon:
+    """Use it in a `with`, or through the `start_daemon` fixture.
+
+    `settings` is INI text, which may be indented. `socket`, `state_dir` and `audit` go in
+    `folder` unless it sets them. `wrapper` is an argv that executes the daemon in its own place,
+    such as `ip netns exec NAME`. `env` is added to the environment; `popen` goes to Popen.
+    """
+
+    def __init__(self, settings="", *, wrapper=(), env=None, **popen):
+        # Not pytest's tmp_path, which is too long for a socket and closed to other users.
+        self.folder = Path(tempfile.mkdtemp(prefix="sandpool-test-"))
+        self.folder.chmod(0o755)
+        self.config = self.folder / "sandpool.ini"
+        self.log_path = self.folder / "log"
+        self.process = None
+        self._command = [*wrapper, SANDPOOL, "serve", "--config", self.config]
+        self._popen = {"env": {**os.environ, **(env or {})}, **popen}
+        self._clients = []
+        self.write_settings(settings)
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_):
+        self.close()
+
+    def write_settings(self, settings):
+        text = textwrap.dedent(settings) + "\n[server]\n"
+        paths = []
+        for key, name in (("socket", "socket"), ("state_dir", "state"), ("audit", "audit.jsonl")):
+            given = re.search(rf"^\s*{key}\s*=\s*(.*?)\s*$", text, re.MULTILINE)
+            paths.append(Path(given[1]) if given else self.folder / name)
+            if not given:
+                text += f"{key} = {paths[-1]}\n"
+        self.socket, self.state_dir, self.audit_path = paths
+        self.config.write_text(text)
+
+    def start(self):
+        """Starts it, again if it was stopped, and waits for an answer. Raises DaemonExited."""
+        with self.log_path.open("ab") as log:
+            self.process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=log,
+                                            stderr=log, **self._popen)
+        wait_until(self._answers, "the daemon to answer")
+        return self
+
+    def _answers(self):
+        if self.process.poll() is not None:
+            raise DaemonExited(self.process.returncode, self.log())
+        try:
+            with Client(self.socket, timeout=2) as client:
+                return client.reply(client.send("hello"))
+        except OSError:
+            return None
+
+    @property
+    def client_env(self):
+        """An environment in which the product's clients find this daemon."""
+        return {**os.environ, "SANDPOOL_SOCKET": str(self.socket)}
+
+    def connect(self, **options):
+        """A new Client, which `stop` closes if the test does not."""
+        self._clients.append(Client(self.socket, **options))
+        return self._clients[-1]
+
+    def run(self, code=None, **params):
+        """One run, on a connection of its own."""
+        with Client(self.socket) as client:
+            return client.run(code, **params)
+
+    def stats(self):
+        with Client(self.socket) as client:
+            return client.call("stats")
+
+    def wait_for_stock(self, pool="python", count=1):
+        wait_until(lambda: self.stats()["pools"][pool]["warm"] >= count,
+                   f"{count} warm in pool {pool}")
+
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def wait_for_log(self, text):
+        wait_until(lambda: text in self.log(), f"{text!r} in the log")
+
+    def audit(self, **wanted):
+        """The trail's finished records that have the `wanted` fields, such as event="end"."""
+        records = map(json.loads, self.audit_path.read_bytes().split(b"\n")[:-1])
+        return [record for record in records if wanted.items() <= record.items()]
+
+    def processes(self):
+        """The pids of the supervisor and of all below it, sandboxes included."""
+        return [self.process.pid, *descendants(self.process.pid)]
+
+    def pids(self, role):
+        """Those of a role: supervisor, poolmgr, scrubber or zygote, but not a zygote's clones."""
+        found = [pid for pid in self.processes() if program_of(pid) == f"sandpool-{role}"]
+        return [pid for pid in found if parent_of(pid) not in found]
+
+    def pid(self, role):
+        """Waits until a role has exactly one process, and returns it."""
+        return wait_until(lambda: len(pids := self.pids(role)) == 1 and pids[0], f"one {role}")
+
+    def reload(self, settings=None):
+        """Writes new settings and sends SIGHUP. The caller waits for the effect that it expects."""
+        if settings is not None:
+            self.write_settings(settings)
+        self.process.send_signal(signal.SIGHUP)
+
+    def stop(self):
+        """Closes its clients and drains it. Fails on a hang, a bad exit or a sanitizer's report.
+
+        The status of a daemon that the test has already waited for is the test's to check.
+        """
+        while self._clients:
+            self._clients.pop().close()
+        if self.process is None:
+            return
+        if self.process.returncode is None:
+            self.process.terminate()
+            try:
+                status = self.process.wait(1.5 * PATIENCE)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                self.process.wait()
+                raise AssertionError(f"the daemon did not drain:\n{self.log()}") from None
+            assert status == 0, f"the daemon exited with status {status}:\n{self.log()}"
+        assert not SANITIZER_REPORT.search(self.log()), self.log()
+
+    def close(self):
+        """Stops it and removes its folder."""
+        try:
+            self.stop()
+        finally:
+            if self.log_path.exists():
+                print(f"--- the daemon's log ---\n{self.log()[-8000:]}")  # shown on a failure
+            shutil.rmtree(self.folder, ignore_errors=True)

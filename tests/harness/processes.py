@@ -1,0 +1,44 @@
+"""The host's view of processes, from /proc. Any of them may exit while it is being read."""
+import os
+from collections import defaultdict
+from pathlib import Path
+
+
+def _state_and_parent(pid):
+    try:
+        state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
+    except (OSError, ValueError):
+        return None, None
+    return state.decode(), int(parent)
+
+
+def parent_of(pid):
+    return _state_and_parent(pid)[1]
+
+
+def is_alive(pid):
+    """A zombie is not alive."""
+    return _state_and_parent(pid)[0] not in (None, "Z", "X")
+
+
+def program_of(pid):
+    """The name of the file that the process executes, or ""."""
+    try:
+        first_word = Path(f"/proc/{pid}/cmdline").read_bytes().partition(b"\0")[0]
+    except OSError:
+        return ""
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    except OSError:  # only root may follow the link of a non-dumpable process
+        return os.path.basename(os.fsdecode(first_word))
+
+
+def descendants(pid):
+    """Every process below `pid`, zombies included, parents first."""
+    children = defaultdict(list)
+    for other in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+        children[parent_of(other)].append(other)
+    found = list(children[pid])
+    for child in found:
+        found.extend(children[child])
+    return found
