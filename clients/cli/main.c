@@ -1,0 +1,70 @@
+/* The command line, with its user's privileges. Chooses the command. */
+#include "base/log.h"
+#include "clients/cli/commands.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+	EXIT_USAGE = 2
+};
+
+static const struct command {
+	const char *name;
+	int (*main)(int argc, char **argv);
+	const char *summary;
+} commands[] = {
+	{ "serve", serve_main, "run the daemon in the foreground" },
+};
+
+static void print_usage(FILE *to)
+{
+	(void)fputs("Usage: sandpool COMMAND [OPTION...]\n"
+		    "Run untrusted code in warm, single-use sandboxes.\n\n",
+		    to);
+	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+		(void)fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].summary);
+	(void)fputs(
+		"\n`sandpool COMMAND --help` lists a command's options, and `sandpool --version` "
+		"gives the version.\nTry: sandpool run -c 'print(6 * 7)'\n",
+		to);
+}
+
+/* Otherwise the daemon's socket could become standard output, and a job's output a request. */
+static int fill_closed_streams(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+			return -EBADF;
+	return 0;
+}
+
+static int dispatch(int argc, char **argv)
+{
+	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+		if (strcmp(argv[0], commands[i].name) == 0)
+			return commands[i].main(argc, argv);
+	log_error("there is no command \"%s\"; `sandpool --help` lists them", argv[0]);
+	return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+	if (fill_closed_streams() < 0)
+		return EXIT_FAILURE;
+	if (argc < 2) {
+		print_usage(stderr);
+		return EXIT_USAGE;
+	}
+	if (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "-V") == 0)
+		return puts("sandpool " SANDPOOL_VERSION) < 0;
+	if (strcmp(argv[1], "help") == 0 && argc > 2)
+		return dispatch(2, (char *[]){ argv[2], "--help", NULL });
+	if (strcmp(argv[1], "help") == 0 || strcmp(argv[1], "--help") == 0 ||
+	    strcmp(argv[1], "-h") == 0) {
+		print_usage(stdout);
+		return EXIT_SUCCESS;
+	}
+	return dispatch(argc - 1, argv + 1);
+}

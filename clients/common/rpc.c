@@ -1,0 +1,126 @@
+/* Any client. A blocking connection to the daemon, whose replies it checks before use. */
+#include "clients/common/rpc.h"
+
+#include "base/log.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#define READ_BYTES (256 * KIB)
+
+msgpack_packer rpc_begin(struct rpc *rpc, const char *method)
+{
+	msgpack_packer packer = wire_packer(&rpc->output);
+	wire_begin_request(&packer, ++rpc->last_id, method);
+	return packer;
+}
+
+int rpc_send(struct rpc *rpc)
+{
+	AUTO_BUF struct buf message = rpc->output;
+	rpc->output = (struct buf){ 0 };
+	if (message.failed)
+		return -ENOMEM;
+	if (message.size > WIRE_MAX_MESSAGE_BYTES)
+		return -EMSGSIZE;
+
+	for (size_t sent = 0; sent < message.size;) {
+		ssize_t count = TEMP_FAILURE_RETRY(
+			send(rpc->fd, message.data + sent, message.size - sent, MSG_NOSIGNAL));
+		if (count < 0)
+			return -errno;
+		sent += (size_t)count;
+	}
+	return 0;
+}
+
+static int read_more(struct rpc *rpc, int wake_fd)
+{
+	struct pollfd waits[] = { { .fd = wake_fd, .events = POLLIN },
+				  { .fd = rpc->fd, .events = POLLIN } };
+	if (TEMP_FAILURE_RETRY(poll(waits, ARRAY_LEN(waits), -1)) < 0)
+		return -errno;
+	if (waits[0].revents)
+		return -EINTR;
+
+	char *room = buf_reserve(&rpc->input, READ_BYTES);
+	if (!room)
+		return -ENOMEM;
+	ssize_t count = TEMP_FAILURE_RETRY(read(rpc->fd, room, READ_BYTES));
+	if (count <= 0)
+		return count < 0 ? -errno : -EPIPE;
+	rpc->input.size += (size_t)count;
+	return 0;
+}
+
+static void drop_message(struct rpc *rpc)
+{
+	if (rpc->message_size == 0)
+		return;
+	wire_message_free(&rpc->message);
+	buf_consume(&rpc->input, rpc->message_size);
+	rpc->message_size = 0;
+}
+
+int rpc_receive(struct rpc *rpc, int wake_fd)
+{
+	drop_message(rpc);
+	ssize_t size;
+	while ((size = wire_scan(&rpc->scanner, buf_span(&rpc->input))) == 0) {
+		int rc = read_more(rpc, wake_fd);
+		if (rc < 0)
+			return rc;
+	}
+	if (size < 0)
+		return -EBADMSG;
+
+	int rc = wire_decode((struct span){ rpc->input.data, (size_t)size }, &rpc->message);
+	if (rc == 0)
+		rpc->message_size = (size_t)size;
+	return rc;
+}
+
+const msgpack_object *rpc_call(struct rpc *rpc)
+{
+	int rc = rpc_send(rpc);
+	while (rc == 0 && (rc = rpc_receive(rpc, -1)) == 0) {
+		if (rpc->message.kind != WIRE_RESPONSE || rpc->message.id != rpc->last_id)
+			continue;
+		if (!rpc->message.error)
+			return rpc->message.result;
+		rpc_log_error(rpc->message.error);
+		return NULL;
+	}
+	rpc_log_failure(rc);
+	return NULL;
+}
+
+void rpc_log_failure(int rc)
+{
+	if (rc == -EPIPE || rc == -ECONNRESET)
+		log_error("the daemon closed the connection before it replied; its log says why");
+	else if (rc == -EMSGSIZE)
+		log_error(
+			"a request holds %d MiB at most, input and files included; give the pool a "
+			"`mount` for large data",
+			(int)(WIRE_MAX_MESSAGE_BYTES / MIB));
+	else if (rc == -EBADMSG)
+		log_error("the reply is not MessagePack-RPC: is that a sandpool daemon's socket?");
+	else
+		log_error("cannot talk to the daemon: %s", strerror(-rc));
+}
+
+void rpc_log_error(const msgpack_object *error)
+{
+	struct span code = wire_get_bytes(error, "code");
+	struct span message = wire_get_bytes(error, "message");
+	log_error("%.*s (%.*s)", (int)message.size, message.data, (int)code.size, code.data);
+}
+
+void rpc_close(struct rpc *rpc)
+{
+	drop_message(rpc);
+	buf_free(&rpc->input);
+	buf_free(&rpc->output);
+	fd_close(&rpc->fd);
+}

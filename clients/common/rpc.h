@@ -1,0 +1,34 @@
+/* Any client. A blocking connection to the daemon, whose replies it checks before use. */
+#pragma once
+
+#include "protocol/wire.h"
+
+/* Start one as { .fd = connected }; it owns the descriptor. */
+struct rpc {
+	int fd;
+	uint32_t last_id; /* of the request that rpc_begin last started */
+	struct buf output;
+	struct buf input;
+	struct wire_scanner scanner;
+	struct wire_message message; /* the last one received, valid until the next is */
+	size_t message_size;
+};
+
+/* Starts a request. The caller packs its one map, then sends it. */
+msgpack_packer rpc_begin(struct rpc *rpc, const char *method);
+/* Sends what was packed. Returns -errno; -EMSGSIZE, with nothing sent, if it is too large. */
+int rpc_send(struct rpc *rpc);
+/*
+ * Waits for the next message and leaves it in rpc->message. Returns -EINTR if `wake_fd`, which may
+ * be -1, is readable first, and -EPIPE if the daemon has closed the connection.
+ */
+int rpc_receive(struct rpc *rpc, int wake_fd);
+/* Sends the request and waits for its result. Logs an error and returns NULL. */
+const msgpack_object *rpc_call(struct rpc *rpc);
+/* Logs what rpc_send or rpc_receive returned. */
+void rpc_log_failure(int rc);
+/* Logs the error of a response. */
+void rpc_log_error(const msgpack_object *error);
+void rpc_close(struct rpc *rpc);
+
+#define AUTO_RPC __attribute__((cleanup(rpc_close)))

@@ -1,0 +1,20 @@
+/* Any client, with its user's privileges. Starts programs on the host, never through a shell. */
+#pragma once
+
+#include "base/bytes.h"
+
+#include <sys/types.h>
+
+enum {
+	SPAWN_FDS = 4
+};
+
+/*
+ * Starts argv[0], found on PATH, in a session of its own, so that Ctrl-C does not reach it. `fds`
+ * become its descriptors 0 to 3, with /dev/null for -1, and it gets no other. Returns -errno.
+ */
+pid_t spawn_start(const char *const *argv, const int fds[SPAWN_FDS]);
+/* Returns the exit code, 128 + N for a signal, or -errno. */
+int spawn_wait(pid_t pid);
+/* Runs a program to its end and appends its output. Its errors go to `error_fd`. As spawn_wait. */
+int spawn_capture(const char *const *argv, int error_fd, struct buf *out);
