@@ -1,0 +1,207 @@
+/*
+ * A sandbox's init, confined like the code that it serves. It trusts poolmgr. This is its loop,
+ * which has no timer: a waiting sandbox uses no CPU.
+ */
+#include "zygote/agent/agent.h"
+
+#include "zygote/agent/calls.h"
+#include "zygote/agent/collect.h"
+#include "zygote/agent/files.h"
+#include "zygote/agent/input.h"
+#include "zygote/agent/jobs.h"
+#include "zygote/agent/uplink.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+enum {
+	FIRST_READ_BYTES = 2 * KIB,
+	/* A larger buffer is given back when it empties: it counts against the code's memory. */
+	KEPT_BUFFER_BYTES = 64 * KIB,
+};
+
+enum watch {
+	WATCH_CHANNEL,
+	WATCH_CHILDREN,
+	WATCH_INPUT,
+	WATCH_RUNTIME,
+	WATCH_SCRIPT,
+	WATCH_CALLS, /* and those that follow */
+};
+
+struct agent {
+	int channel_fd;
+	int signal_fd;
+	bool has_cgroup;
+	struct buf received;
+	struct buf snapshot;
+	struct input input;
+	struct jobs jobs;
+	struct calls calls;
+};
+
+static int begin(struct agent *agent, struct frame *request)
+{
+	uint64_t flags = frame_take_number(request);
+	struct span data = frame_take(request);
+	if (request->bad)
+		return -EBADMSG;
+	buf_free(&agent->snapshot);
+	int rc = flags & BEGIN_SNAPSHOT ? collect_snapshot(&agent->snapshot) : 0;
+	return rc < 0 ? rc : input_begin(&agent->input, data);
+}
+
+static int set_limits(struct agent *agent, struct frame *request)
+{
+	if (agent->has_cgroup)
+		return 0;
+	return rlimits_update(&agent->jobs.limits, request, agent->jobs.runtime_pid);
+}
+
+static int finish(struct agent *agent, struct frame *request)
+{
+	char main_name[COMMAND_NAME_BYTES];
+	jobs_main_name(&agent->jobs, main_name);
+	return collect_finish(agent->channel_fd, request, &agent->snapshot, main_name);
+}
+
+static int acknowledge(const struct agent *agent, int rc)
+{
+	if (rc >= 0)
+		uplink_send_empty(agent->channel_fd, FRAME_OK);
+	return rc;
+}
+
+/* Returns -errno if the answer is to be FAILED. */
+static int serve(struct agent *agent, struct frame *request)
+{
+	switch (request->type) {
+	case FRAME_LIMITS:
+		return acknowledge(agent, set_limits(agent, request));
+	case FRAME_PUT:
+		return files_put(agent->channel_fd, request);
+	case FRAME_GET:
+		return files_get(agent->channel_fd, request);
+	case FRAME_LIST:
+		return files_list(agent->channel_fd, request);
+	case FRAME_BEGIN:
+		return acknowledge(agent, begin(agent, request));
+	case FRAME_INTERRUPT:
+		jobs_interrupt(&agent->jobs);
+		return acknowledge(agent, 0);
+	case FRAME_FINISH:
+		return finish(agent, request);
+	case FRAME_JOB:
+		jobs_start(&agent->jobs, request);
+		return 0;
+	case FRAME_ANSWER:
+		calls_answer(&agent->calls, request);
+		return 0;
+	default:
+		return -EPROTO;
+	}
+}
+
+static void read_channel(struct agent *agent)
+{
+	struct buf *received = &agent->received;
+	char *room = buf_reserve(received, FIRST_READ_BYTES);
+	if (!room)
+		_exit(EXIT_FAILURE);
+	ssize_t count = TEMP_FAILURE_RETRY(
+		read(agent->channel_fd, room, received->capacity - received->size));
+	if (count <= 0)
+		_exit(count == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+	received->size += (size_t)count;
+
+	size_t used = 0;
+	for (;;) {
+		struct frame request;
+		struct span rest = { received->data + used, received->size - used };
+		ssize_t size = frame_parse(rest, FRAME_MAX_BODY_BYTES, &request);
+		if (size < 0)
+			_exit(EXIT_FAILURE);
+		if (size == 0)
+			break;
+		used += (size_t)size;
+		int rc = serve(agent, &request);
+		if (rc < 0)
+			uplink_send_number(agent->channel_fd, FRAME_FAILED, (uint64_t)-rc);
+	}
+	buf_consume(received, used);
+	if (received->size == 0 && received->capacity > KEPT_BUFFER_BYTES)
+		buf_free(received);
+}
+
+static void wait_and_act(struct agent *agent)
+{
+	struct pollfd watches[WATCH_CALLS + CALLS_MAX_WATCHES] = {
+		[WATCH_CHANNEL] = { .fd = agent->channel_fd, .events = POLLIN },
+		[WATCH_CHILDREN] = { .fd = agent->signal_fd, .events = POLLIN },
+		[WATCH_INPUT] = { .fd = agent->input.write_fd, .events = POLLOUT },
+		[WATCH_RUNTIME] = waiter_watch(&agent->jobs.runtime),
+		[WATCH_SCRIPT] = waiter_watch(&agent->jobs.script),
+	};
+	size_t count = WATCH_CALLS + calls_watch(&agent->calls, watches + WATCH_CALLS);
+	if (TEMP_FAILURE_RETRY(poll(watches, count, -1)) < 0)
+		_exit(EXIT_FAILURE);
+
+	calls_continue(&agent->calls, watches + WATCH_CALLS);
+	if (watches[WATCH_INPUT].revents)
+		input_continue(&agent->input);
+	if (watches[WATCH_RUNTIME].revents)
+		jobs_continue_runtime(&agent->jobs);
+	if (watches[WATCH_SCRIPT].revents)
+		waiter_continue(&agent->jobs.script);
+	if (watches[WATCH_CHILDREN].revents) {
+		struct signalfd_siginfo ignored;
+		(void)!read(agent->signal_fd, &ignored, sizeof ignored);
+		jobs_reap(&agent->jobs);
+	}
+	/* Last: a request may change what the watches above refer to. */
+	if (watches[WATCH_CHANNEL].revents)
+		read_channel(agent);
+}
+
+static int watch_children(struct agent *agent)
+{
+	sigset_t signals;
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGCHLD);
+	agent->signal_fd = or_errno(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
+	/* Linux spares PID 1 these when a caller hangs up or the code signals it; gVisor does not.
+	 */
+	sigfillset(&signals);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	return agent->signal_fd;
+}
+
+static void require(const struct agent *agent, int rc, const char *step)
+{
+	if (rc >= 0)
+		return;
+	AUTO_BUF struct buf text = { 0 };
+	struct buf frame = { 0 };
+	buf_printf(&text, "%s: %s", step, strerror(-rc));
+	frame_begin(&frame, FRAME_BROKEN);
+	frame_add(&frame, buf_span(&text));
+	uplink_send(agent->channel_fd, &frame);
+	_exit(EXIT_FAILURE);
+}
+
+_Noreturn void agent_run(const struct agent_setup *setup)
+{
+	struct agent agent = {
+		.channel_fd = setup->channel_fd,
+		.has_cgroup = setup->has_cgroup,
+		.input.write_fd = -1,
+	};
+	require(&agent, or_errno(fcntl(agent.channel_fd, F_SETFD, FD_CLOEXEC)), "keep the channel");
+	require(&agent, watch_children(&agent), "watch for children");
+	require(&agent, calls_listen(&agent.calls, agent.channel_fd), "listen for host calls");
+	require(&agent, jobs_init(&agent.jobs, setup), "start the interpreter");
+	uplink_send_empty(agent.channel_fd, FRAME_READY);
+	for (;;)
+		wait_and_act(&agent);
+}

@@ -1,0 +1,30 @@
+/* The agent. Its children: the pool's runtime, and the job that runs beside it. */
+#pragma once
+
+#include "zygote/agent/agent.h"
+#include "zygote/agent/command.h"
+#include "zygote/agent/waiter.h"
+
+struct jobs {
+	const struct pool_settings *pool;
+	int channel_fd;
+	int runtime_fd; /* kept in a shell or Node.js pool, for the scripts of a lease */
+	struct rlimits limits;
+	pid_t runtime_pid; /* 0 if there is none */
+	pid_t job_pid;     /* 0 unless a job runs in a process of its own */
+	struct waiter runtime;
+	struct waiter script;
+	bool interrupt_pending;
+};
+
+/* Starts the pool's interpreter, if that is the agent's to do. Returns -errno. */
+int jobs_init(struct jobs *jobs, const struct agent_setup *setup);
+/* Takes FRAME_JOB. A job that cannot start says why on standard error, and is DONE. */
+void jobs_start(struct jobs *jobs, struct frame *request);
+void jobs_interrupt(struct jobs *jobs);
+/* For when poll reports anything on the runtime's waiter. */
+void jobs_continue_runtime(struct jobs *jobs);
+/* Reaps every child that has ended, orphans too, and sends DONE or EXITED for ours. */
+void jobs_reap(struct jobs *jobs);
+/* The file in the work folder that holds a script. */
+void jobs_main_name(const struct jobs *jobs, char ret[COMMAND_NAME_BYTES]);

@@ -1,0 +1,188 @@
+/* The agent, confined like the code. Walks folders that the code may be changing meanwhile. */
+#include "zygote/agent/tree.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+struct span tree_next_component(struct span *path)
+{
+	while (path->size > 0) {
+		const char *slash = memchr(path->data, '/', path->size);
+		struct span name = { path->data,
+				     slash ? (size_t)(slash - path->data) : path->size };
+		size_t used = name.size + (slash ? 1 : 0);
+		*path = (struct span){ path->data + used, path->size - used };
+		if (name.size > 0 && !span_is(name, "."))
+			return name;
+	}
+	return span_of("");
+}
+
+/* Comes before any folder is made, so that a refused path leaves nothing behind. */
+static int check_path(struct span path)
+{
+	if (path.size >= PATH_MAX)
+		return -ENAMETOOLONG;
+	if (path.size > 0 && (path.data[0] == '/' || memchr(path.data, '\0', path.size)))
+		return -EINVAL;
+	for (size_t depth = 0;; depth++) {
+		struct span name = tree_next_component(&path);
+		if (name.size == 0)
+			return 0;
+		if (span_is(name, ".."))
+			return -EINVAL;
+		if (name.size > NAME_MAX || depth == TREE_MAX_DEPTH)
+			return -ENAMETOOLONG;
+	}
+}
+
+int tree_open_folder(int dir_fd, const char *name)
+{
+	int fd = or_errno(openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+	struct stat info;
+	if (fd == -ENOTDIR && fstatat(dir_fd, name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
+	    S_ISLNK(info.st_mode))
+		return -ELOOP;
+	return fd;
+}
+
+int tree_open_parent(struct span path, bool make_folders, char ret_name[NAME_MAX + 1])
+{
+	int rc = check_path(path);
+	if (rc < 0)
+		return rc;
+
+	AUTO_CLOSE int dir = tree_open_folder(AT_FDCWD, ".");
+	struct span name = tree_next_component(&path);
+	if (name.size == 0)
+		name = span_of(".");
+	while (dir >= 0) {
+		memcpy(ret_name, name.data, name.size);
+		ret_name[name.size] = '\0';
+		name = tree_next_component(&path);
+		if (name.size == 0)
+			break;
+		if (make_folders && mkdirat(dir, ret_name, 0777) < 0 && errno != EEXIST)
+			return -errno;
+		int next = tree_open_folder(dir, ret_name);
+		fd_close(&dir);
+		dir = next;
+	}
+	return fd_move(&dir);
+}
+
+int tree_open_file(int dir_fd, const char *name, int flags, struct stat *ret_info)
+{
+	/* Without O_NONBLOCK, opening a FIFO waits for its other end. */
+	AUTO_CLOSE int fd =
+		openat(dir_fd, name, flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0666);
+	if (fd < 0 || fstat(fd, ret_info) < 0)
+		return -errno;
+	if (!S_ISREG(ret_info->st_mode))
+		return S_ISDIR(ret_info->st_mode) ? -EISDIR : -ENXIO;
+	return fd_move(&fd);
+}
+
+struct walk {
+	tree_visitor *visit;
+	void *context;
+	size_t entries;
+	int error;
+	char path[PATH_MAX];
+};
+
+static void note_error(struct walk *walk, int rc)
+{
+	if (walk->error == 0 && rc < 0)
+		walk->error = rc;
+}
+
+/* Appends each name with its NUL, and returns their count. */
+static size_t read_names(struct walk *walk, int dir_fd, struct buf *names)
+{
+	int copy = tree_open_folder(dir_fd, ".");
+	DIR *dir = copy < 0 ? NULL : fdopendir(copy);
+	if (!dir) {
+		note_error(walk, copy < 0 ? copy : -errno);
+		fd_close(&copy);
+		return 0;
+	}
+	size_t count = 0;
+	for (const struct dirent *entry; (entry = readdir(dir));) {
+		if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+			continue;
+		if (walk->entries == TREE_MAX_ENTRIES) {
+			note_error(walk, -E2BIG);
+			break;
+		}
+		buf_append(names, entry->d_name, strlen(entry->d_name) + 1);
+		walk->entries++;
+		count++;
+	}
+	closedir(dir);
+	return count;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void walk_folder(struct walk *walk, int dir_fd, size_t prefix_size, size_t depth);
+
+/* NOLINTNEXTLINE(misc-no-recursion): TREE_MAX_DEPTH bounds it. */
+static void walk_entry(struct walk *walk, struct tree_entry *entry, size_t prefix_size,
+		       size_t depth)
+{
+	size_t name_size = strlen(entry->name);
+	size_t path_size = prefix_size + name_size;
+	if (path_size >= sizeof walk->path) {
+		note_error(walk, -E2BIG);
+		return;
+	}
+	if (fstatat(entry->dir_fd, entry->name, &entry->info, AT_SYMLINK_NOFOLLOW) < 0) {
+		note_error(walk, errno == ENOENT ? 0 : -errno);
+		return;
+	}
+	memcpy(walk->path + prefix_size, entry->name, name_size);
+	entry->path = (struct span){ walk->path, path_size };
+	if (!walk->visit(entry, walk->context) || !S_ISDIR(entry->info.st_mode))
+		return;
+
+	AUTO_CLOSE int folder =
+		depth < TREE_MAX_DEPTH ? tree_open_folder(entry->dir_fd, entry->name) : -E2BIG;
+	note_error(walk, folder);
+	walk->path[path_size] = '/';
+	if (folder >= 0)
+		walk_folder(walk, folder, path_size + 1, depth + 1);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): TREE_MAX_DEPTH bounds it. */
+static void walk_folder(struct walk *walk, int dir_fd, size_t prefix_size, size_t depth)
+{
+	AUTO_BUF struct buf names = { 0 };
+	size_t count = read_names(walk, dir_fd, &names);
+	if (count == 0)
+		return;
+	AUTO_FREE const char **sorted = calloc(count, sizeof *sorted);
+	if (!sorted || names.failed) {
+		note_error(walk, -ENOMEM);
+		return;
+	}
+	const char *name = names.data;
+	for (size_t i = 0; i < count; i++, name += strlen(name) + 1)
+		sorted[i] = name;
+	qsort(sorted, count, sizeof *sorted, compare_names);
+
+	for (size_t i = 0; i < count; i++) {
+		struct tree_entry entry = { .dir_fd = dir_fd, .name = sorted[i] };
+		walk_entry(walk, &entry, prefix_size, depth);
+	}
+}
+
+int tree_walk(int dir_fd, tree_visitor *visit, void *context)
+{
+	struct walk walk = { .visit = visit, .context = context };
+	walk_folder(&walk, dir_fd, 0, 1);
+	return walk.error;
+}

@@ -1,0 +1,43 @@
+/*
+ * The agent. Paths beneath the current folder, which the code controls. They are walked one
+ * component at a time, and a link is never followed. All return -errno on failure.
+ */
+#pragma once
+
+#include "base/bytes.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+
+enum {
+	TREE_MAX_DEPTH = 64,
+	TREE_MAX_ENTRIES = 100000, /* in one listing, or one walk */
+};
+
+/* Takes the next component off `path`, skipping empty ones and ".". It is empty at the end. */
+struct span tree_next_component(struct span *path);
+
+/*
+ * Opens the folder that holds `path`, and stores the last component ("." if there is none). A path
+ * that is absolute or has ".." is -EINVAL, and a link on the way is -ELOOP.
+ */
+int tree_open_parent(struct span path, bool make_folders, char ret_name[NAME_MAX + 1]);
+int tree_open_folder(int dir_fd, const char *name);
+/* Opens a regular file. A link is -ELOOP, a folder -EISDIR and anything else -ENXIO. */
+int tree_open_file(int dir_fd, const char *name, int flags, struct stat *ret_info);
+
+struct tree_entry {
+	int dir_fd;
+	const char *name;
+	struct span path; /* from where the walk began */
+	struct stat info;
+};
+
+/* For a folder, returns whether to enter it. */
+typedef bool tree_visitor(const struct tree_entry *entry, void *context);
+
+/*
+ * Visits what is beneath `dir_fd`, each folder's names in byte order. It goes on past what it
+ * cannot read or what exceeds a bound (-E2BIG), and returns the first such error.
+ */
+int tree_walk(int dir_fd, tree_visitor *visit, void *context);

@@ -1,0 +1,133 @@
+/* The agent, confined like the code. Hands jobs to a waiting shell or Node.js; trusts neither. */
+#include "zygote/agent/waiter.h"
+
+#include "base/io.h"
+#include "zygote/agent/agent.h"
+#include "zygote/agent/spawn.h"
+
+#include <inttypes.h>
+#include <sys/socket.h>
+
+const char *waiter_main_name(enum runtime runtime)
+{
+	return runtime == RUNTIME_NODE ? "main.js" : "main.sh";
+}
+
+pid_t waiter_start(struct waiter *waiter, const struct pool_settings *pool,
+		   const struct rlimits *limits, int runtime_fd, bool announce)
+{
+	AUTO_BUF struct buf arguments = { 0 };
+	AUTO_BUF struct buf environment = { 0 };
+	spawn_add(&arguments, span_of(pool->interpreter));
+	if (pool->runtime == RUNTIME_NODE)
+		spawn_add(&arguments, span_of("--require=" AGENT_GUEST_DIR "/node/waiter.js"));
+	else
+		spawn_add(&environment, span_of("BASH_ENV=" AGENT_GUEST_DIR "/shell/waiter.sh"));
+	spawn_add(&arguments, span_of(waiter_main_name(pool->runtime)));
+	if (announce)
+		spawn_add(&environment, span_of("SANDPOOL_ANNOUNCE=1"));
+	if (arguments.failed || environment.failed)
+		return -ENOMEM;
+
+	int pair[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return -errno;
+	AUTO_CLOSE int theirs = pair[1];
+	waiter->fd = pair[0];
+	int rc = io_set_nonblocking(waiter->fd, true);
+	if (rc < 0)
+		return rc;
+	return spawn_start(&(struct spawn){
+		.arguments = buf_span(&arguments),
+		.environment = buf_span(&environment),
+		.limits = limits,
+		.runtime_fd = runtime_fd,
+		.waiter_fd = theirs,
+	});
+}
+
+static void add_number(struct buf *message, uint64_t number)
+{
+	buf_printf(message, "%" PRIu64 "%c", number, '\0');
+}
+
+/* Bash cannot hold a NUL, and skips those in a script too. */
+static void add_without_nuls(struct buf *message, struct span code)
+{
+	for (size_t at = 0; at < code.size;) {
+		size_t size = strnlen(code.data + at, code.size - at);
+		buf_append(message, code.data + at, size);
+		at += size + 1;
+	}
+	buf_append(message, "", 1);
+}
+
+static void describe_job(struct buf *body, enum runtime runtime, const struct frame_job *job,
+			 struct frame strings)
+{
+	uint64_t count = 0;
+	for (struct frame rest = strings; frame_has_more(&rest); count++)
+		(void)frame_take(&rest);
+
+	spawn_add(body, span_of(job->kind == JOB_CELL ? "cell" : "script"));
+	if (job->flags & JOB_SEEDED)
+		add_number(body, job->seed);
+	else
+		spawn_add(body, span_of(""));
+	add_number(body, max_u64(2, (job->millicpus + 999) / 1000));
+	add_number(body, job->arg_count);
+	add_number(body, job->lease_env_count);
+	add_number(body, count - job->arg_count - job->lease_env_count);
+	while (frame_has_more(&strings))
+		spawn_add(body, frame_take(&strings));
+
+	struct span code = job->kind == JOB_CELL ? job->code : span_of("");
+	if (runtime == RUNTIME_SHELL)
+		add_without_nuls(body, code);
+	else
+		spawn_add(body, code);
+}
+
+int waiter_send(struct waiter *waiter, enum runtime runtime, const struct frame_job *job,
+		struct frame strings)
+{
+	/* The last cell's byte may not have been read yet, and must not count for this one. */
+	waiter_continue(waiter);
+	if (waiter->fd < 0)
+		return -EPIPE;
+	waiter->interruptible = job->kind != JOB_CELL;
+
+	AUTO_BUF struct buf body = { 0 };
+	AUTO_BUF struct buf message = { 0 };
+	describe_job(&body, runtime, job, strings);
+	add_number(&message, body.size);
+	buf_append(&message, body.data, body.size);
+	if (body.failed || message.failed)
+		return -ENOMEM;
+	return feed_start(&waiter->feed, waiter->fd, buf_span(&message));
+}
+
+struct pollfd waiter_watch(const struct waiter *waiter)
+{
+	return (struct pollfd){ .fd = waiter->fd,
+				.events = feed_is_done(&waiter->feed) ? POLLIN : POLLIN | POLLOUT };
+}
+
+void waiter_continue(struct waiter *waiter)
+{
+	if (waiter->fd < 0)
+		return;
+	feed_continue(&waiter->feed, waiter->fd);
+	char bytes[16];
+	ssize_t count = read(waiter->fd, bytes, sizeof bytes);
+	if (count > 0)
+		waiter->interruptible = true;
+	else if (count == 0 || errno != EAGAIN)
+		waiter_close(waiter);
+}
+
+void waiter_close(struct waiter *waiter)
+{
+	fd_close(&waiter->fd);
+	feed_clear(&waiter->feed);
+}
