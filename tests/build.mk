@@ -1,0 +1,128 @@
+# `make test`, `make lint`, and their parts, each of which also runs alone.
+#
+# A unit test or fuzz target NAME is linked with base/ and protocol/. A build.mk gives it more with
+# NAME_SOURCES and NAME_PACKAGES, and adds steps to TEST_TARGETS, LINT_TARGETS and E2E_NEEDS.
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 60
+SOAK_JOBS ?= 100000
+AGAIN = $(MAKE) --no-print-directory
+PARALLEL = -s -j$(JOBS) --output-sync=target
+PYTEST = SANDPOOL_BUILD=$(BUILD) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+
+UNITS := $(patsubst tests/unit/test_%.c,%,$(wildcard tests/unit/test_*.c))
+FUZZERS := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
+SANITIZED = SANITIZE=1 BUILD=$(BUILD)/sanitize
+FUZZING = BUILD=$(BUILD)/fuzz SANITIZE=1 CC=clang CFLAGS='-O1 -g -fsanitize=fuzzer-no-link' CI=
+
+.PHONY: test test-unit test-e2e test-sanitize test-fuzz test-soak test-guest fuzz soak units \
+	fuzzers e2e-needs lint lint-format lint-tidy lint-python lint-types lint-shell
+.SECONDEXPANSION:
+.SECONDARY:
+
+# Make is started again after installing: it asks pkg-config for flags while it reads this file.
+test:
+	@ops/install-packages.sh build demo test
+	@$(AGAIN) $(PARALLEL) e2e-needs
+	@tests/run-steps.sh '$(AGAIN)' test-unit test-e2e $(TEST_TARGETS) test-sanitize test-fuzz \
+		test-soak test-guest
+
+e2e-needs: all $$(E2E_NEEDS)
+
+extra_libs = $(call libs,inih $(MSGPACK) $(1)) -lm
+
+$(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $$(call objects,$$(test_$$*_SOURCES)) $(COMMON)
+	@mkdir -p $(@D)
+	$(LINK) $(SANITIZERS) -o $@ $^ $(call extra_libs,cmocka $(test_$*_PACKAGES))
+
+$(BUILD)/tests/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $$(call objects,$$(fuzz_$$*_SOURCES)) $(COMMON)
+	@mkdir -p $(@D)
+	$(LINK) $(SANITIZERS) -fsanitize=fuzzer -o $@ $^ $(call extra_libs,$(fuzz_$*_PACKAGES))
+
+unit-%: $(BUILD)/tests/test_%
+	$<
+
+units: $(UNITS:%=unit-%)
+
+test-unit:
+	@$(AGAIN) $(PARALLEL) $(SANITIZED) units
+
+# $(call e2e,MARKS,FILES) runs files side by side, then the tests that need the host to themselves.
+# Status 5 is pytest's for "none selected".
+define e2e
+	$(PYTEST) -n $(JOBS) --dist loadfile -m 'not alone $(1)' $(2)
+	$(PYTEST) -m 'alone $(1)' $(2) || [ $$? = 5 ]
+endef
+
+E2E_FILES = $(wildcard tests/e2e/test_*.py)
+# These test clients, packages and the interpreters' behaviour, none of which the sanitizers see.
+NOT_THE_DAEMON = $(wildcard $(addprefix tests/e2e/test_,python_* node_* sdk* ops.py humaneval.py))
+
+test-e2e: e2e-needs
+	$(call e2e,,$(E2E_FILES))
+
+test-sanitize:
+	@$(AGAIN) $(PARALLEL) $(SANITIZED) e2e-needs
+	@$(AGAIN) $(SANITIZED) sanitized-e2e
+
+.PHONY: sanitized-e2e
+sanitized-e2e:
+	$(call e2e,and not unsanitized,$(filter-out $(NOT_THE_DAEMON),$(E2E_FILES)))
+
+# What a long run finds is kept in build/fuzz/corpus, and what crashes in build/fuzz.
+FUZZ_FLAGS = -max_total_time=$(FUZZ_SECONDS)
+fuzzers: $(FUZZERS:%=$(BUILD)/tests/fuzz_%)
+
+fuzzing-%: $(BUILD)/tests/fuzz_%
+	@mkdir -p $(BUILD)/corpus/$*
+	@$< $(FUZZ_FLAGS) -timeout=20 -artifact_prefix=$(BUILD)/$*- $(BUILD)/corpus/$* \
+		$(wildcard tests/fuzz/seeds/$*) >$(BUILD)/$*.log 2>&1 || \
+		{ tail -n 60 $(BUILD)/$*.log; exit 1; }
+	@echo "fuzz_$*: $$(tail -n 1 $(BUILD)/$*.log)"
+
+fuzz-%:
+	@$(AGAIN) -s $(FUZZING) fuzzing-$*
+
+fuzz:
+	@$(AGAIN) $(PARALLEL) $(FUZZING) $(FUZZERS:%=fuzzing-%)
+
+test-fuzz:
+	@$(AGAIN) fuzz FUZZ_FLAGS='-seed=1 -runs=30000 -max_total_time=5'
+
+soak: all
+	SANDPOOL_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) tests/soak.py $(SOAK_JOBS)
+
+test-soak:
+	@$(AGAIN) soak SOAK_JOBS=3000
+
+test-guest: e2e-needs
+	SANDPOOL_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m guest.cgroup2 $(PYTEST_FLAGS)
+
+# The project's own files, with or without git.
+own_files = $(sort $(patsubst ./%,%,$(shell find . \( -name .git -o -name build -o \
+	-name node_modules -o -name dist \) -prune -o -type f -name '$(1)' -print)))
+
+lint:
+	@ops/install-packages.sh build test lint
+	@$(AGAIN) $(PARALLEL) -k lint-format lint-python lint-types lint-shell $(LINT_TARGETS) lint-tidy
+
+lint-format:
+	clang-format --dry-run -Werror $(call own_files,*.[ch])
+
+lint-tidy: $$(addprefix tidy/,$$(call own_files,*.c))
+
+tidy/%:
+	out=$$(clang-tidy --quiet $* -- $(SOURCE_FLAGS) 2>&1) || { echo "$$out"; exit 1; }
+
+lint-python:
+	$(PYTHON) -m flake8
+
+# One run for each top folder, because their programs never import each other.
+TYPED = $(filter-out tests/% %/tests/%,$(call own_files,*.py))
+lint-types:
+	$(foreach folder,$(sort $(foreach file,$(TYPED),$(firstword $(subst /, ,$(file))))), \
+		$(PYTHON) -m mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy/$(folder) \
+			$(filter $(folder)/%,$(TYPED)) &&) true
+
+lint-shell:
+	shellcheck -x .ci/run $(call own_files,*.sh) $(wildcard ops/debian/post* ops/debian/pre*)
