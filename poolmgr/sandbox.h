@@ -1,0 +1,100 @@
+/* poolmgr. One sandbox's descriptors, and the reading of them. All that it sends is hostile. */
+#pragma once
+
+#include "poolmgr/link.h"
+#include "poolmgr/stock.h"
+
+struct sandbox;
+
+enum side {
+	SIDE_AGENT,
+	SIDE_RUNTIME,
+	SIDE_COUNT
+};
+
+/* Whoever a leased sandbox works for at present: a job, or a lease between jobs. */
+struct sandbox_user {
+	/*
+	 * A frame of a type that `side` may send; an OK or FAILED answers something that was asked.
+	 * Returns -EBADMSG to have the sandbox treated as broken.
+	 */
+	int (*frame)(struct sandbox *sandbox, enum side side, struct frame frame);
+	/* It has died or broken the protocol. The user destroys it. */
+	void (*broken)(struct sandbox *sandbox, const char *reason);
+	/* If NULL, output is dropped; and while no answer is due, so are large frames. */
+	void (*output)(struct sandbox *sandbox, enum stream stream, struct span data);
+	/* Whether output should be left in the pipes for now. May be NULL. */
+	bool (*is_full)(struct sandbox *sandbox);
+};
+
+struct sandbox_channel {
+	struct event readable, writable;
+	struct buf in, out;
+	size_t sent; /* of `out` */
+	size_t skip; /* bytes still to come of a frame that is being dropped */
+	bool open, ready, dispatching;
+};
+
+struct sandbox {
+	struct daemon *daemon;
+	struct pool *pool;
+	struct zygote *zygote;
+	TAILQ_ENTRY(sandbox) in_state; /* the pool's lists, then the teardown's */
+	LIST_ENTRY(sandbox) in_bucket;
+	enum slot_state state;
+	uint64_t serial;
+	uint32_t slot;
+	char id[DAEMON_ID_BYTES];
+	uint64_t since_ns; /* when it was asked for, became warm, or was killed */
+
+	bool has_cell;
+	struct cell_info cell;
+	int fds[CELL_CGROUP];
+	struct cgroup cgroup;
+	uint64_t warm_cpu_us;
+	struct sandbox_channel channels[SIDE_COUNT];
+	struct event pipes[STREAM_COUNT];
+	bool pipe_open[STREAM_COUNT];
+	struct event resume;
+	bool pipes_paused, channels_paused;
+	uint64_t small_reads, idle_reads, unsent_answers;
+
+	const struct sandbox_user *user;
+	void *context;
+	uint64_t answers_due; /* from the agent */
+	bool dead;            /* its runtime has ended, or all of it has */
+
+	/* What admission has set aside for it. */
+	struct tenant *tenant;
+	uint64_t reserved_bytes;
+
+	bool reported; /* the scrubber has its DESTROY */
+	struct deferred closing;
+};
+
+/* One that is SLOT_STARTING, or NULL for want of memory. */
+struct sandbox *sandbox_new(struct zygote *zygote, uint64_t serial, uint32_t slot);
+struct sandbox *sandbox_find(struct daemon *daemon, uint64_t zygote_id, uint64_t serial);
+/* Takes the descriptors of a CONTROL_CELL, unless some are missing: -EMFILE. */
+int sandbox_attach(struct sandbox *sandbox, struct link_message *message);
+/* Stops all reading and closes every descriptor but the pidfd and the scratch. */
+void sandbox_detach(struct sandbox *sandbox);
+void sandbox_set_user(struct sandbox *sandbox, const struct sandbox_user *user, void *context);
+
+/* Sets what is enforced from outside. ERROR_OVER_LIMIT: it already holds more memory. */
+int sandbox_set_limits(struct sandbox *sandbox, const struct limits *limits, struct refusal *why);
+/* Starts a frame that the agent will answer, in the buffer that it returns. */
+struct buf *sandbox_ask(struct sandbox *sandbox, enum frame_type type, size_t *ret_mark);
+void sandbox_ask_limits(struct sandbox *sandbox, const struct limits *limits, uint64_t cpu_ms);
+void sandbox_ask_put(struct sandbox *sandbox, const struct request_file *file,
+		     struct optional offset);
+/* Says what a FRAME_FAILED about `path` means to the caller. */
+void sandbox_explain(struct frame failed, const char *action, struct span path,
+		     struct refusal *ret);
+/* Answers a host call. Returns -EBADMSG if the sandbox has long stopped reading answers. */
+int sandbox_answer(struct sandbox *sandbox, uint64_t number, bool succeeded, struct span text);
+/* Sends what is in the channel's `out`, now or when there is room. Returns -errno. */
+int sandbox_flush(struct sandbox *sandbox, enum side side);
+/* These hand the user what has been written so far, up to a bound. */
+void sandbox_drain_runtime(struct sandbox *sandbox);
+void sandbox_drain_output(struct sandbox *sandbox);

@@ -1,0 +1,592 @@
+/* Pure. A client's request, checked in full before anything acts on it. */
+#include "protocol/request.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+	MAX_WORDS = 16384,
+	MAX_WORD_BYTES = 128 * 1024 - 1, /* the kernel's bound on one argument or variable */
+	MAX_LIST_BYTES = 1024 * 1024,
+	MAX_VARIABLES = 1024,
+	MAX_PATTERNS = 256,
+	MAX_LABELS = 64,
+	MAX_LABEL_BYTES = 4096,
+	MAX_NAMES = 256, /* tools, and the arguments of one */
+	MAX_NAME_BYTES = 256,
+	DEFAULT_QUEUE_MS = 30 * 1000,
+	DEFAULT_IDLE_MS = 15 * 60 * 1000,
+	DEFAULT_TTL_MS = 24 * 60 * 60 * 1000,
+};
+/* Keeps every wait, in nanoseconds, far from overflow. */
+#define MAX_WAIT_MS (UINT64_C(366) * DEFAULT_TTL_MS)
+#define MAX_EXACT_DOUBLE 9007199254740992.0
+
+#define BAD(why, ...) refusal_set(why, ERROR_BAD_REQUEST, __VA_ARGS__)
+#define TOO_LARGE(why, ...) refusal_set(why, ERROR_TOO_LARGE, __VA_ARGS__)
+
+/* Checks one value, which is not nil, and stores it. */
+typedef int reader(const char *key, const msgpack_object *value, void *out, struct refusal *why);
+
+struct key {
+	const char *name;
+	reader *read;
+	size_t offset;
+	unsigned allowed, required; /* a bit for each method */
+};
+
+#define ON(method) (1U << METHOD_##method)
+#define ALWAYS (~0U)
+
+static const char *const method_names[METHOD_COUNT + 1] = {
+	"hello", "run",       "batch",   "lease",  "exec",  "put",     "get",
+	"list",  "interrupt", "release", "cancel", "stats", "unknown",
+};
+
+const char *request_method_name(enum method method)
+{
+	return method_names[method];
+}
+
+size_t request_count(const msgpack_object *array_or_map)
+{
+	if (!array_or_map)
+		return 0;
+	return array_or_map->type == MSGPACK_OBJECT_MAP ? array_or_map->via.map.size
+							: array_or_map->via.array.size;
+}
+
+struct span request_bytes(const msgpack_object *object)
+{
+	struct span bytes = span_of("");
+	(void)wire_as_bytes(object, &bytes);
+	return bytes;
+}
+
+static bool has_byte(struct span text, char byte)
+{
+	return text.size > 0 && memchr(text.data, byte, text.size);
+}
+
+bool request_path_is_valid(struct span path)
+{
+	if (path.size == 0 || path.size > REQUEST_MAX_PATH_BYTES || path.data[0] == '/' ||
+	    has_byte(path, '\0'))
+		return false;
+	for (size_t start = 0, end = 0; end <= path.size; end++) {
+		if (end < path.size && path.data[end] != '/')
+			continue;
+		if (span_is((struct span){ path.data + start, end - start }, ".."))
+			return false;
+		start = end + 1;
+	}
+	return true;
+}
+
+/* Some encoders cannot tell an empty map from an empty array. */
+static bool is_map(const msgpack_object *value)
+{
+	return value->type == MSGPACK_OBJECT_MAP ||
+	       (value->type == MSGPACK_OBJECT_ARRAY && value->via.array.size == 0);
+}
+
+static int refuse_key(const char *where, struct span name, const struct key *keys, size_t count,
+		      unsigned method, struct refusal *why)
+{
+	AUTO_BUF struct buf known = { 0 };
+	for (size_t i = 0; i < count; i++)
+		if (keys[i].allowed & method)
+			buf_printf(&known, "%s%s", known.size ? ", " : "", keys[i].name);
+	return BAD(why, "unknown key \"%.*s\" in %s, which takes: %s", QUOTED(name), where,
+		   known.size && !known.failed ? known.data : "nothing");
+}
+
+static int read_map(const char *where, const msgpack_object *map, const struct key *keys,
+		    size_t count, unsigned method, void *out, struct refusal *why)
+{
+	uint64_t seen = 0, given = 0;
+	if (map && !is_map(map))
+		return BAD(why, "%s must be a map", where);
+	for (size_t i = 0; i < request_count(map); i++) {
+		const msgpack_object_kv *pair = &map->via.map.ptr[i];
+		struct span name;
+		if (!wire_as_bytes(&pair->key, &name))
+			return BAD(why, "the keys of %s must be strings", where);
+		size_t at = 0;
+		while (at < count && !((keys[at].allowed & method) && span_is(name, keys[at].name)))
+			at++;
+		if (at == count)
+			return refuse_key(where, name, keys, count, method, why);
+		if (seen & UINT64_C(1) << at)
+			return BAD(why, "\"%s\" appears twice in %s", keys[at].name, where);
+		seen |= UINT64_C(1) << at;
+		if (pair->val.type == MSGPACK_OBJECT_NIL)
+			continue;
+		given |= UINT64_C(1) << at;
+		int rc = keys[at].read(keys[at].name, &pair->val, (char *)out + keys[at].offset,
+				       why);
+		if (rc < 0)
+			return rc;
+	}
+	for (size_t at = 0; at < count; at++)
+		if ((keys[at].required & method) && !(given & UINT64_C(1) << at))
+			return BAD(why, "%s needs \"%s\"", where, keys[at].name);
+	return 0;
+}
+
+static int keep(const msgpack_object *value, void *out)
+{
+	*(const msgpack_object **)out = value;
+	return 0;
+}
+
+static int check_array(const char *key, const msgpack_object *value, size_t most,
+		       struct refusal *why)
+{
+	if (value->type != MSGPACK_OBJECT_ARRAY)
+		return BAD(why, "\"%s\" must be an array", key);
+	if (request_count(value) > most)
+		return TOO_LARGE(why, "\"%s\" may hold %zu entries at most", key, most);
+	return 0;
+}
+
+static bool is_name(const msgpack_object *value)
+{
+	struct span name;
+	return wire_as_bytes(value, &name) && name.size > 0 && name.size <= MAX_NAME_BYTES &&
+	       !has_byte(name, '\0') && text_is_utf8(name);
+}
+
+/* A map whose keys the caller chooses. */
+static int check_names(const char *key, const msgpack_object *map, size_t most, struct refusal *why)
+{
+	if (!is_map(map))
+		return BAD(why, "\"%s\" must be a map", key);
+	if (request_count(map) > most)
+		return TOO_LARGE(why, "\"%s\" may hold %zu entries at most", key, most);
+	for (size_t i = 0; i < request_count(map); i++) {
+		if (!is_name(&map->via.map.ptr[i].key))
+			return BAD(why,
+				   "a name in \"%s\" must be 1 to %d bytes of UTF-8, without NUL",
+				   key, MAX_NAME_BYTES);
+		struct span name = request_bytes(&map->via.map.ptr[i].key);
+		for (size_t j = 0; j < i; j++)
+			if (span_equal(name, request_bytes(&map->via.map.ptr[j].key)))
+				return BAD(why, "\"%.*s\" appears twice in \"%s\"", QUOTED(name),
+					   key);
+	}
+	return 0;
+}
+
+static int read_bytes(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	return wire_as_bytes(value, out) ? 0 : BAD(why, "\"%s\" must be a string or bytes", key);
+}
+
+static int read_bool(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	if (value->type != MSGPACK_OBJECT_BOOLEAN)
+		return BAD(why, "\"%s\" must be true or false", key);
+	*(bool *)out = value->via.boolean;
+	return 0;
+}
+
+static bool is_float(const msgpack_object *value)
+{
+	return value->type == MSGPACK_OBJECT_FLOAT32 || value->type == MSGPACK_OBJECT_FLOAT64;
+}
+
+/* JavaScript encoders send a large whole number as a float. */
+static int read_number(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	struct optional *number = out;
+	if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+		*number = (struct optional){ true, value->via.u64 };
+	else if (is_float(value) && value->via.f64 >= 0 && value->via.f64 <= MAX_EXACT_DOUBLE &&
+		 (double)(uint64_t)value->via.f64 == value->via.f64)
+		*number = (struct optional){ true, (uint64_t)value->via.f64 };
+	else
+		return BAD(why, "\"%s\" must be a whole number, 0 or more", key);
+	return 0;
+}
+
+static int read_wait(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	struct optional number = { 0 };
+	int rc = read_number(key, value, &number, why);
+	*(uint64_t *)out = min_u64(number.value, MAX_WAIT_MS);
+	return rc;
+}
+
+static int read_cores(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	double cores = -1;
+	if (is_float(value))
+		cores = value->via.f64;
+	else if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+		cores = (double)value->via.u64;
+	if (!isfinite(cores) || cores < 0)
+		return BAD(why, "\"%s\" must be a number of cores, such as 0.5 or 2", key);
+	double millicpus = cores * 1000 + 0.5;
+	*(struct optional *)out = (struct optional){
+		true, (uint64_t)(millicpus < MAX_EXACT_DOUBLE ? millicpus : MAX_EXACT_DOUBLE)
+	};
+	return 0;
+}
+
+static int read_limits(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	const struct optional *limits = out;
+	struct key keys[LIMIT_COUNT];
+	for (size_t i = 0; i < LIMIT_COUNT; i++)
+		keys[i] = (struct key){ limit_table[i].key,
+					i == LIMIT_CPUS ? read_cores : read_number,
+					i * sizeof *limits, ALWAYS, 0 };
+	int rc = read_map(key, value, keys, LIMIT_COUNT, ALWAYS, out, why);
+	for (size_t i = 0; rc == 0 && i < LIMIT_COUNT; i++)
+		if (limits[i].set && limits[i].value < limit_table[i].least)
+			rc = BAD(why, "\"%s\" must be at least %.15g", limit_table[i].key,
+				 (double)limit_table[i].least / (i == LIMIT_CPUS ? 1000 : 1));
+	return rc;
+}
+
+static int read_code(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	if (request_bytes(value).size > WIRE_MAX_CODE_BYTES)
+		return TOO_LARGE(why,
+				 "\"code\" may hold 1 MiB at most: send the rest in \"files\"");
+	return read_bytes(key, value, out, why);
+}
+
+static int read_mode(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	struct span word = request_bytes(value);
+	if (!span_is(word, "script") && !span_is(word, "cell"))
+		return BAD(why, "\"%s\" must be \"script\" or \"cell\"", key);
+	*(enum job_mode *)out = span_is(word, "cell") ? MODE_CELL : MODE_SCRIPT;
+	return 0;
+}
+
+static int read_tier(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	for (enum isolation tier = 0; tier < ISOLATION_COUNT; tier++) {
+		if (span_is(request_bytes(value), settings_isolation_name(tier))) {
+			*(enum isolation *)out = tier;
+			return 0;
+		}
+	}
+	return BAD(why, "\"%s\" must be \"process\" or \"gvisor\"", key);
+}
+
+/* One argument or variable, which `total` counts toward the bound on its list. */
+static int check_word(const char *key, const msgpack_object *value, size_t prefix_bytes,
+		      size_t *total, struct refusal *why)
+{
+	struct span word;
+	if (!wire_as_bytes(value, &word) || has_byte(word, '\0'))
+		return BAD(why, "each value in \"%s\" must be a string without NUL", key);
+	*total += prefix_bytes + word.size;
+	if (prefix_bytes + word.size > MAX_WORD_BYTES || *total > MAX_LIST_BYTES)
+		return TOO_LARGE(why,
+				 "\"%s\" may hold under 128 KiB in a value and 1 MiB in all: send "
+				 "more as \"stdin\" or \"files\"",
+				 key);
+	return 0;
+}
+
+static int read_words(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	size_t total = 0;
+	int rc = check_array(key, value, MAX_WORDS, why);
+	for (size_t i = 0; rc == 0 && i < request_count(value); i++)
+		rc = check_word(key, wire_at(value, i), 0, &total, why);
+	return rc < 0 ? rc : keep(value, out);
+}
+
+static int read_argv(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	int rc = read_words(key, value, out, why);
+	if (rc == 0 && request_bytes(wire_at(value, 0)).size == 0)
+		return BAD(why, "\"%s\" must start with the program to run", key);
+	return rc;
+}
+
+static int read_env(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	size_t total = 0;
+	int rc = check_names(key, value, MAX_VARIABLES, why);
+	for (size_t i = 0; rc == 0 && i < request_count(value); i++) {
+		struct span name = request_bytes(&value->via.map.ptr[i].key);
+		if (has_byte(name, '='))
+			return BAD(why, "the name \"%.*s\" in \"%s\" must not hold \"=\"",
+				   QUOTED(name), key);
+		rc = check_word(key, &value->via.map.ptr[i].val, name.size + 1, &total, why);
+	}
+	return rc < 0 ? rc : keep(value, out);
+}
+
+static int read_labels(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	int rc = check_names(key, value, MAX_LABELS, why);
+	for (size_t i = 0; rc == 0 && i < request_count(value); i++) {
+		struct span text;
+		if (!wire_as_bytes(&value->via.map.ptr[i].val, &text))
+			return BAD(why, "each value in \"%s\" must be a string", key);
+		if (text.size > MAX_LABEL_BYTES)
+			return TOO_LARGE(why, "a label may hold %d bytes at most", MAX_LABEL_BYTES);
+	}
+	return rc < 0 ? rc : keep(value, out);
+}
+
+static int read_path(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	struct span *path = out;
+	if (!wire_as_bytes(value, path))
+		return BAD(why, "a path in \"%s\" must be a string or bytes", key);
+	if (!request_path_is_valid(*path))
+		return BAD(why,
+			   "bad path \"%.*s\" in \"%s\": give one relative to /sandbox, of 1 to %d "
+			   "bytes, without \"..\" or NUL",
+			   QUOTED(*path), key, REQUEST_MAX_PATH_BYTES);
+	return 0;
+}
+
+static int read_folder(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	struct span path;
+	return wire_as_bytes(value, &path) && path.size == 0 ? 0 : read_path(key, value, out, why);
+}
+
+static int read_globs(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	struct span pattern;
+	int rc = check_array(key, value, MAX_PATTERNS, why);
+	for (size_t i = 0; rc == 0 && i < request_count(value); i++)
+		rc = read_path(key, wire_at(value, i), &pattern, why);
+	return rc < 0 ? rc : keep(value, out);
+}
+
+static int read_file(const msgpack_object *files, size_t index, struct request_file *ret,
+		     struct refusal *why)
+{
+	static const struct key keys[] = {
+		{ "path", read_path, offsetof(struct request_file, path), ALWAYS, ALWAYS },
+		{ "data", read_bytes, offsetof(struct request_file, data), ALWAYS, ALWAYS },
+		{ "executable", read_bool, offsetof(struct request_file, executable), ALWAYS, 0 },
+	};
+	*ret = (struct request_file){ 0 };
+	if (files->type == MSGPACK_OBJECT_ARRAY)
+		return read_map("an entry of \"files\"", wire_at(files, index), keys,
+				ARRAY_LEN(keys), ALWAYS, ret, why);
+	const msgpack_object_kv *pair = &files->via.map.ptr[index];
+	int rc = read_path("files", &pair->key, &ret->path, why);
+	if (rc == 0 && !wire_as_bytes(&pair->val, &ret->data))
+		return BAD(why, "the data of \"%.*s\" in \"files\" must be a string or bytes",
+			   QUOTED(ret->path));
+	return rc;
+}
+
+struct request_file request_file_at(const msgpack_object *files, size_t index)
+{
+	struct request_file file;
+	struct refusal why;
+	int rc = read_file(files, index, &file, &why);
+	CHECK(rc == 0);
+	return file;
+}
+
+static int read_files(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	if (value->type != MSGPACK_OBJECT_MAP && value->type != MSGPACK_OBJECT_ARRAY)
+		return BAD(why, "\"%s\" must be [{path, data, executable}] or {path: data}", key);
+	if (request_count(value) > REQUEST_MAX_FILES)
+		return TOO_LARGE(why, "\"%s\" may hold %d entries at most", key, REQUEST_MAX_FILES);
+	struct request_file file;
+	int rc = 0;
+	for (size_t i = 0; rc == 0 && i < request_count(value); i++)
+		rc = read_file(value, i, &file, why);
+	return rc < 0 ? rc : keep(value, out);
+}
+
+static int read_input(const msgpack_object *value, struct request_input *out, struct refusal *why)
+{
+	static const struct key keys[] = {
+		{ "stdin", read_bytes, offsetof(struct request_input, input), ALWAYS, 0 },
+		{ "args", read_words, offsetof(struct request_input, args), ALWAYS, 0 },
+		{ "files", read_files, offsetof(struct request_input, files), ALWAYS, 0 },
+	};
+	*out = (struct request_input){ 0 };
+	return read_map("an entry of \"inputs\"", value, keys, ARRAY_LEN(keys), ALWAYS, out, why);
+}
+
+struct request_input request_input_at(const struct request *request, size_t index)
+{
+	struct request_input input;
+	struct refusal why;
+	int rc = read_input(wire_at(request->inputs, index), &input, &why);
+	CHECK(rc == 0);
+	return input;
+}
+
+static int read_inputs(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	struct request_input input;
+	int rc = check_array(key, value, REQUEST_MAX_INPUTS, why);
+	for (size_t i = 0; rc == 0 && i < request_count(value); i++)
+		rc = read_input(wire_at(value, i), &input, why);
+	return rc < 0 ? rc : keep(value, out);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): wire_scan bounds the depth. */
+static bool is_json(const msgpack_object *value)
+{
+	bool good = true;
+	switch (value->type) {
+	case MSGPACK_OBJECT_POSITIVE_INTEGER:
+		return value->via.u64 <= INT64_MAX;
+	case MSGPACK_OBJECT_FLOAT32:
+	case MSGPACK_OBJECT_FLOAT64:
+		return isfinite(value->via.f64);
+	case MSGPACK_OBJECT_STR:
+	case MSGPACK_OBJECT_BIN:
+		return text_is_utf8(request_bytes(value));
+	case MSGPACK_OBJECT_ARRAY:
+		for (size_t i = 0; good && i < request_count(value); i++)
+			good = is_json(wire_at(value, i));
+		return good;
+	case MSGPACK_OBJECT_MAP:
+		for (size_t i = 0; good && i < request_count(value); i++)
+			good = is_name(&value->via.map.ptr[i].key) &&
+			       is_json(&value->via.map.ptr[i].val);
+		return good;
+	default:
+		return value->type != MSGPACK_OBJECT_EXT;
+	}
+}
+
+static int read_fixed(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	(void)out;
+	int rc = check_names(key, value, MAX_NAMES, why);
+	if (rc == 0 && !is_json(value))
+		return BAD(why, "the values in \"%s\" must be ones that JSON can hold", key);
+	return rc;
+}
+
+static int read_allow(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	int rc = read_fixed(key, value, out, why);
+	for (size_t i = 0; rc == 0 && i < request_count(value); i++)
+		if (value->via.map.ptr[i].val.type != MSGPACK_OBJECT_ARRAY)
+			return BAD(why, "\"%s\" must map each argument to an array of values", key);
+	return rc;
+}
+
+static int read_free(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	(void)out;
+	int rc = check_array(key, value, MAX_NAMES, why);
+	for (size_t i = 0; rc == 0 && i < request_count(value); i++)
+		if (!is_name(wire_at(value, i)))
+			return BAD(why, "\"%s\" must be an array of argument names", key);
+	return rc;
+}
+
+static int read_tools(const char *key, const msgpack_object *value, void *out, struct refusal *why)
+{
+	static const struct key keys[] = {
+		{ "max_calls", read_number, 0, ALWAYS, 0 },
+		{ "fixed", read_fixed, 0, ALWAYS, 0 },
+		{ "allow", read_allow, 0, ALWAYS, 0 },
+		{ "free", read_free, 0, ALWAYS, 0 },
+	};
+	struct optional max_calls;
+	int rc = check_names(key, value, MAX_NAMES, why);
+	for (size_t i = 0; rc == 0 && i < request_count(value); i++) {
+		const msgpack_object *grant = &value->via.map.ptr[i].val;
+		if (grant->type != MSGPACK_OBJECT_NIL)
+			rc = read_map("a grant in \"tools\"", grant, keys, ARRAY_LEN(keys), ALWAYS,
+				      &max_calls, why);
+	}
+	return rc < 0 ? rc : keep(value, out);
+}
+
+#define AT(field) offsetof(struct request, field)
+#define JOBS (ON(RUN) | ON(BATCH) | ON(EXEC))
+#define TAKERS (ON(RUN) | ON(BATCH) | ON(LEASE))
+#define ON_LEASE (ON(EXEC) | ON(PUT) | ON(GET) | ON(LIST) | ON(INTERRUPT) | ON(RELEASE))
+
+static const struct key request_keys[] = {
+	{ "lease", read_bytes, AT(lease), ON_LEASE, ON_LEASE },
+	{ "pool", read_bytes, AT(pool), TAKERS, 0 },
+	{ "code", read_code, AT(code), JOBS, 0 },
+	{ "argv", read_argv, AT(argv), JOBS, 0 },
+	{ "mode", read_mode, AT(mode), JOBS, 0 },
+	{ "args", read_words, AT(given.args), JOBS, 0 },
+	{ "stdin", read_bytes, AT(given.input), JOBS, 0 },
+	{ "env", read_env, AT(env), JOBS | TAKERS, 0 },
+	{ "files", read_files, AT(given.files), JOBS, 0 },
+	{ "collect", read_globs, AT(collect), JOBS, 0 },
+	{ "limits", read_limits, AT(limits), JOBS | TAKERS, 0 },
+	{ "stream", read_bool, AT(stream), JOBS, 0 },
+	{ "tools", read_tools, AT(tools), JOBS | TAKERS, 0 },
+	{ "seed", read_number, AT(seed), JOBS | TAKERS, 0 },
+	{ "labels", read_labels, AT(labels), JOBS | TAKERS, 0 },
+	{ "queue_ms", read_wait, AT(queue_ms), JOBS | TAKERS, 0 },
+	{ "isolation", read_tier, AT(isolation), TAKERS, 0 },
+	{ "inputs", read_inputs, AT(inputs), ON(BATCH), ON(BATCH) },
+	{ "build", read_argv, AT(build), ON(BATCH), 0 },
+	{ "stop_on_failure", read_bool, AT(stop_on_failure), ON(BATCH), 0 },
+	{ "idle_ms", read_wait, AT(idle_ms), ON(LEASE), 0 },
+	{ "ttl_ms", read_wait, AT(ttl_ms), ON(LEASE), 0 },
+	{ "detach", read_bool, AT(detach), ON(LEASE), 0 },
+	{ "path", read_path, AT(file.path), ON(PUT) | ON(GET), ON(PUT) | ON(GET) },
+	{ "path", read_folder, AT(file.path), ON(LIST), 0 },
+	{ "data", read_bytes, AT(file.data), ON(PUT), ON(PUT) },
+	{ "executable", read_bool, AT(file.executable), ON(PUT), 0 },
+	{ "offset", read_number, AT(offset), ON(PUT) | ON(GET), 0 },
+	{ "length", read_number, AT(length), ON(GET), 0 },
+	{ "request", read_number, AT(target), ON(CANCEL), ON(CANCEL) },
+	{ "token", read_bytes, AT(token), ON(HELLO), 0 },
+};
+_Static_assert(ARRAY_LEN(request_keys) <= 64, "read_map keeps a bit for each key");
+
+int request_parse(const struct wire_message *message, struct request *ret, struct refusal *why)
+{
+	*ret = (struct request){
+		.pool = span_of("python"),
+		.file.path = span_of("."),
+		.queue_ms = DEFAULT_QUEUE_MS,
+		.idle_ms = DEFAULT_IDLE_MS,
+		.ttl_ms = DEFAULT_TTL_MS,
+	};
+	while (ret->method < METHOD_COUNT && !span_is(message->method, method_names[ret->method]))
+		ret->method++;
+	if (ret->method == METHOD_COUNT)
+		return refusal_set(why, ERROR_UNKNOWN_METHOD,
+				   "unknown method \"%.*s\"; there are: hello, run, batch, lease, "
+				   "exec, put, get, list, interrupt, release, cancel, stats",
+				   QUOTED(message->method));
+
+	const msgpack_object *params = wire_at(message->params, 0);
+	if (params && params->type == MSGPACK_OBJECT_NIL)
+		params = NULL;
+	if (message->params->type != MSGPACK_OBJECT_ARRAY || request_count(message->params) > 1 ||
+	    (params && !is_map(params)))
+		return BAD(why, "params must be an array that holds one map, or nothing");
+
+	unsigned method = 1U << ret->method;
+	int rc = read_map(method_names[ret->method], params, request_keys, ARRAY_LEN(request_keys),
+			  method, ret, why);
+	if (rc < 0)
+		return rc;
+	if ((method & JOBS) && !ret->code.data == !ret->argv)
+		return BAD(why, "a job needs exactly one of \"code\" and \"argv\"");
+	if (ret->idle_ms == 0 || ret->ttl_ms == 0)
+		return BAD(why, "\"idle_ms\" and \"ttl_ms\" must be at least 1");
+	if (ret->offset.value > INT64_MAX)
+		return BAD(why, "\"offset\" must be at most %" PRId64, INT64_MAX);
+	return 0;
+}

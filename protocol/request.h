@@ -1,0 +1,100 @@
+/*
+ * Pure. A client's request, checked in full before anything acts on it. Trusts none of its input.
+ * Spans and objects point into the message; an absent span has no data, and an absent object is
+ * NULL.
+ */
+#pragma once
+
+#include "protocol/refusal.h"
+#include "protocol/settings.h"
+#include "protocol/wire.h"
+
+enum {
+	REQUEST_MAX_PATH_BYTES = 4095,
+	REQUEST_MAX_FILES = 16384,
+	REQUEST_MAX_INPUTS = 4096,
+	REQUEST_DEFAULT_MAX_CALLS = 16,
+};
+
+enum method {
+	METHOD_HELLO,
+	METHOD_RUN,
+	METHOD_BATCH,
+	METHOD_LEASE,
+	METHOD_EXEC,
+	METHOD_PUT,
+	METHOD_GET,
+	METHOD_LIST,
+	METHOD_INTERRUPT,
+	METHOD_RELEASE,
+	METHOD_CANCEL,
+	METHOD_STATS,
+	METHOD_COUNT
+};
+
+enum job_mode {
+	MODE_DEFAULT,
+	MODE_SCRIPT,
+	MODE_CELL
+};
+
+struct optional {
+	bool set;
+	uint64_t value;
+};
+
+/* What may differ between the jobs of a batch. */
+struct request_input {
+	struct span input; /* "stdin" */
+	const msgpack_object *args;
+	const msgpack_object *files; /* read it with request_file_at */
+};
+
+struct request_file {
+	struct span path, data;
+	bool executable;
+};
+
+struct request {
+	enum method method;
+	struct span token;
+
+	struct span pool;
+	enum isolation isolation;
+	struct optional limits[LIMIT_COUNT];
+	uint64_t queue_ms;
+
+	struct span code;
+	const msgpack_object *argv;
+	enum job_mode mode;
+	struct request_input given;
+	const msgpack_object *env, *collect, *tools, *labels;
+	struct optional seed;
+	bool stream;
+
+	const msgpack_object *inputs, *build;
+	bool stop_on_failure;
+
+	struct span lease;
+	uint64_t idle_ms, ttl_ms;
+	bool detach;
+
+	struct request_file file; /* of put, get and list */
+	struct optional offset, length;
+
+	struct optional target; /* of cancel */
+};
+
+/* Fills in the defaults that need no settings. On -EINVAL, only ret->method has a meaning. */
+int request_parse(const struct wire_message *message, struct request *ret, struct refusal *why);
+/* METHOD_COUNT, which stands for an unknown one, is "unknown". */
+const char *request_method_name(enum method method);
+
+/* These read what request_parse has passed. */
+size_t request_count(const msgpack_object *array_or_map);
+struct span request_bytes(const msgpack_object *object);
+struct request_file request_file_at(const msgpack_object *files, size_t index);
+struct request_input request_input_at(const struct request *request, size_t index);
+
+/* Whether `path` is relative, holds no NUL and no "..", and is neither empty nor too long. */
+bool request_path_is_valid(struct span path);
