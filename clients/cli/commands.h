@@ -1,4 +1,8 @@
 /* The command line, with its user's privileges. Each command gets its own name as argv[0]. */
 #pragma once
 
+int run_main(int argc, char **argv);
+int repl_main(int argc, char **argv);
 int serve_main(int argc, char **argv);
+int status_main(int argc, char **argv);
+int top_main(int argc, char **argv);

@@ -1,21 +1,22 @@
 /* The command line, with its user's privileges. Chooses the command. */
 #include "base/log.h"
 #include "clients/cli/commands.h"
+#include "clients/cli/flags.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-
-enum {
-	EXIT_USAGE = 2
-};
 
 static const struct command {
 	const char *name;
 	int (*main)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
+	{ "run", run_main, "run one job in a fresh sandbox" },
+	{ "repl", repl_main, "keep a sandbox at a prompt" },
 	{ "serve", serve_main, "run the daemon in the foreground" },
+	{ "status", status_main, "show the pools and the fleet" },
+	{ "top", top_main, "watch them live" },
 };
 
 static void print_usage(FILE *to)

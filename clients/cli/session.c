@@ -1,0 +1,182 @@
+/* The command line. What `run` and `repl` share: their options, and one job from start to end. */
+#include "clients/cli/session.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "clients/cli/interrupts.h"
+#include "clients/common/convert.h"
+
+const struct flag session_flags[] = {
+	{ "pool", 'p', "NAME", "the pool to take a sandbox from (default: python)" },
+	{ "file", 'f', "PATH[:NAME]", "copy a file or a folder into the sandbox; may repeat" },
+	{ "out", 'o', "DIR", "where figures and files are saved (default: " OUTBOX_DEFAULT ")" },
+	{ "env", 'e', "NAME[=VALUE]", "set a variable, or pass on this one's value; may repeat" },
+	{ "label", FLAG_LABEL, "NAME=TEXT", "a note for the audit trail; may repeat" },
+	{ "seed", FLAG_SEED, "N", "seed the runtime's random generators" },
+	{ "isolation", FLAG_ISOLATION, "TIER", "the weakest tier to accept: process or gvisor" },
+	{ "queue", FLAG_QUEUE, "TIME", "how long to wait for a sandbox" },
+	{ 0 },
+};
+
+void session_init(struct session *session)
+{
+	static const char *const value_names[] = { [UNIT_MS] = "TIME",
+						   [UNIT_MILLICPUS] = "CORES",
+						   [UNIT_BYTES] = "SIZE",
+						   [UNIT_COUNT] = "N" };
+	*session = (struct session){ .sandbox = json_object(),
+				     .outbox.fd = -1,
+				     .rpc.fd = -1,
+				     .interrupts_fd = -1,
+				     .out = console_of(STDOUT_FILENO),
+				     .err = console_of(STDERR_FILENO) };
+	for (int i = 0; i < LIMIT_COUNT; i++)
+		session->limit_flags[i] =
+			(struct flag){ limit_table[i].name, FLAG_FIRST_LIMIT + i,
+				       value_names[limit_table[i].unit], limit_table[i].help };
+}
+
+static json_t *map_in(json_t *parent, const char *key)
+{
+	if (!json_object_get(parent, key))
+		json_object_set_new(parent, key, json_object());
+	return json_object_get(parent, key);
+}
+
+static int take_number(json_t *map, const char *key, const char *name, enum limit_unit unit,
+		       const char *value)
+{
+	uint64_t amount;
+	int rc = flags_quantity(name, value, unit, &amount);
+	if (rc < 0)
+		return rc;
+	if (amount > INT64_MAX) {
+		log_error("--%s must be a number below 2^63; without it, the pool's default holds",
+			  name);
+		return -ERANGE;
+	}
+	return json_object_set_new(map, key,
+				   unit == UNIT_MILLICPUS ? json_real((double)amount / 1000)
+							  : json_integer((json_int_t)amount));
+}
+
+static int take_pair(json_t *map, const char *name, const char *pair, const char *fallback)
+{
+	const char *end = strchrnul(pair, '=');
+	struct span key = { pair, (size_t)(end - pair) };
+	const char *value = *end ? end + 1 : fallback;
+	if (key.size == 0 || !text_is_utf8(key) || !value) {
+		log_error("--%s %s gives no name or no value; write NAME=VALUE", name, pair);
+		return -EINVAL;
+	}
+	return json_object_setn_new(map, key.data, key.size, json_string_nocheck(value));
+}
+
+int session_take(struct session *session, int key, const char *value)
+{
+	json_t *sandbox = session->sandbox;
+	switch (key) {
+	case 'p':
+		return json_object_set_new(sandbox, "pool", convert_text(span_of(value)));
+	case 'f':
+		return uploads_add(&session->uploads, value);
+	case 'o':
+		session->outbox.chosen = value[0] ? value : NULL;
+		return 0;
+	case 'e':
+		return take_pair(map_in(sandbox, "env"), "env", value, getenv(value));
+	case FLAG_LABEL:
+		return take_pair(map_in(sandbox, "labels"), "label", value, NULL);
+	case FLAG_SEED:
+		return take_number(sandbox, "seed", "seed", UNIT_COUNT, value);
+	case FLAG_QUEUE:
+		return take_number(sandbox, "queue_ms", "queue", UNIT_MS, value);
+	case FLAG_ISOLATION:
+		return json_object_set_new(sandbox, "isolation", convert_text(span_of(value)));
+	default:
+		CHECK(key >= FLAG_FIRST_LIMIT && key < FLAG_FIRST_LIMIT + LIMIT_COUNT);
+		const struct limit_info *limit = &limit_table[key - FLAG_FIRST_LIMIT];
+		return take_number(map_in(sandbox, "limits"), limit->key, limit->name, limit->unit,
+				   value);
+	}
+}
+
+int session_connect(struct session *session)
+{
+	session->interrupts_fd = interrupts_watch();
+	int rc = endpoint_open(&session->endpoint, &session->where);
+	if (rc < 0)
+		return rc;
+	session->rpc.fd = endpoint_connect(&session->endpoint);
+	return session->rpc.fd < 0 ? session->rpc.fd : 0;
+}
+
+static int send_request(struct rpc *rpc, const char *method, const json_t *params)
+{
+	AUTO_BUF struct buf problem = { 0 };
+	msgpack_packer packer = rpc_begin(rpc, method);
+	int rc = convert_from_json(&packer, params, &problem);
+	return rc < 0 ? rc : rpc_send(rpc);
+}
+
+static int cancel(struct session *session, uint32_t id)
+{
+	json_auto_t *params = json_pack("{sI}", "request", (json_int_t)id);
+	session->signal = interrupts_take();
+	return send_request(&session->rpc, "cancel", params);
+}
+
+static void write_output(struct session *session, const msgpack_object *output)
+{
+	bool is_error = span_is(wire_get_bytes(output, "stream"), "stderr");
+	console_write(is_error ? &session->err : &session->out, wire_get_bytes(output, "data"));
+}
+
+int session_request(struct session *session, const char *method, const json_t *params)
+{
+	const struct wire_message *message = &session->rpc.message;
+	session->signal = 0;
+	int rc = send_request(&session->rpc, method, params);
+	uint32_t id = session->rpc.last_id;
+
+	while (rc == 0 && session->out.error == 0) {
+		rc = rpc_receive(&session->rpc, session->interrupts_fd);
+		if (rc == -EINTR)
+			rc = cancel(session, id);
+		else if (rc == 0 && message->kind == WIRE_RESPONSE && message->id == id)
+			break;
+		else if (rc == 0 && message->kind == WIRE_NOTIFICATION &&
+			 span_is(message->method, "output"))
+			write_output(session, wire_at(message->params, 0));
+	}
+	console_flush(&session->out);
+	console_flush(&session->err);
+	if (rc < 0)
+		rpc_log_failure(rc);
+	return rc < 0 ? rc : session->out.error;
+}
+
+int session_lease(struct session *session)
+{
+	int rc = session_request(session, "lease", session->sandbox);
+	if (rc < 0)
+		return rc;
+	if (session->rpc.message.error) {
+		rpc_log_error(session->rpc.message.error);
+		return -EREMOTEIO;
+	}
+	free(session->lease);
+	session->lease = span_dup(wire_get_bytes(session->rpc.message.result, "lease"));
+	return session->lease ? uploads_put(&session->uploads, &session->rpc, session->lease)
+			      : -ENOMEM;
+}
+
+void session_close(struct session *session)
+{
+	rpc_close(&session->rpc);
+	endpoint_close(&session->endpoint);
+	fd_close(&session->outbox.fd);
+	uploads_free(&session->uploads);
+	json_decref(session->sandbox);
+	free(session->lease);
+}

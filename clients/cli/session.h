@@ -1,0 +1,54 @@
+/* The command line. What `run` and `repl` share: their options, and one job from start to end. */
+#pragma once
+
+#include "clients/cli/console.h"
+#include "clients/cli/flags.h"
+#include "clients/cli/outbox.h"
+#include "clients/cli/uploads.h"
+
+enum {
+	EXIT_TIME_LIMIT = 124,
+	EXIT_OUR_FAILURE = 125
+};
+
+enum {
+	FLAG_FIRST_LIMIT = FLAG_OWN,
+	FLAG_LABEL = FLAG_FIRST_LIMIT + LIMIT_COUNT,
+	FLAG_SEED,
+	FLAG_QUEUE,
+	FLAG_ISOLATION,
+	FLAG_AFTER_SESSION
+};
+
+struct session {
+	struct endpoint_options where;
+	struct flag limit_flags[LIMIT_COUNT + 1];
+	json_t *sandbox; /* the keys that `run` and `lease` both take */
+	struct uploads uploads;
+	struct outbox outbox;
+
+	struct endpoint endpoint;
+	struct rpc rpc;
+	char *lease; /* or NULL */
+	int interrupts_fd;
+	int signal; /* that cancelled the last job, or 0 */
+	struct console out, err;
+};
+
+extern const struct flag session_flags[];
+
+void session_init(struct session *session);
+/* Takes one of session_flags or session->limit_flags. */
+int session_take(struct session *session, int key, const char *value);
+/* These log their failures. */
+int session_connect(struct session *session);
+/* Takes a new lease, and puts the user's files into it. */
+int session_lease(struct session *session);
+/*
+ * Sends a request and writes its output as it comes. An interrupt cancels it. Returns 0 with the
+ * response, which may be an error, in session->rpc.message.
+ */
+int session_request(struct session *session, const char *method, const json_t *params);
+void session_close(struct session *session);
+
+#define AUTO_SESSION __attribute__((cleanup(session_close)))
