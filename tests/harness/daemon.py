@@ -9,6 +9,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from . import cgroups
 from .host import SANDPOOL
 from .processes import descendants, parent_of, program_of
 from .rpc import Client
@@ -54,7 +55,8 @@ class Daemon:
         self.config = self.folder / "sandpool.ini"
         self.log_path = self.folder / "log"
         self.process = None
-        self._command = [*wrapper, SANDPOOL, "serve", "--config", self.config]
+        self._command = [*cgroups.wrapper_into(cgroups.delegate()), *wrapper,
+                         SANDPOOL, "serve", "--config", self.config]
         self._popen = {"env": {**os.environ, **(env or {})}, **popen}
         self._clients = []
         self.write_settings(settings)

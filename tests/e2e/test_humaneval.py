@@ -1,0 +1,36 @@
+"""HumanEval (OpenAI, MIT licence), as an evaluation harness would run it: all at once."""
+import gzip
+import json
+
+import pytest
+
+from harness import PATIENCE, outside_data
+
+
+@pytest.fixture(scope="module")
+def problems():
+    with gzip.open(outside_data("humaneval/HumanEval.jsonl.gz")) as lines:
+        return [json.loads(line) for line in lines]
+
+
+def grade(client, problems, solution_of):
+    requests = {
+        problem["task_id"]: client.send(
+            "run", queue_ms=int(4000 * PATIENCE),
+            code=f"{problem['prompt']}{solution_of(problem)}\n{problem['test']}\n"
+                 f"check({problem['entry_point']})\n")
+        for problem in problems}
+    return {task: client.wait(request) for task, request in requests.items()}
+
+
+def test_every_reference_solution_passes(tier_client, problems):
+    results = grade(tier_client, problems, lambda problem: problem["canonical_solution"])
+    assert len(results) == 164
+    assert {task: result for task, result in results.items() if result["exit_code"] != 0} == {}
+    assert len({result["sandbox"] for result in results.values()}) == 164
+
+
+def test_a_wrong_solution_fails(tier_client, problems):
+    results = grade(tier_client, problems[:10], lambda _: "    return None\n")
+    assert {result["exit_code"] for result in results.values()} == {1}
+    assert all(result["exception"] for result in results.values())

@@ -1,0 +1,77 @@
+"""Ordinary programs behave in a sandbox as they do outside."""
+import json
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+
+from harness import PATIENCE, REPO, need_program
+
+LANGUAGES = {
+    "python": ("python", "/usr/bin/python3", "main.py"),
+    "python-data": ("python-data", "/usr/bin/python3", "main.py"),
+    "sh": ("shell", "bash", "main.sh"),
+    "node": ("node", "node", "main.js"),
+}
+LIMITS = {"wall_ms": int(PATIENCE * 1000)}
+STDIN = b"one\ntwo\n"
+
+PROGRAMS = REPO / "tests/programs"
+REPORTED = [json.loads(line) for line in (PROGRAMS / "reported.jsonl").read_bytes().splitlines()]
+PARTS = re.split(r"^=== (\S+) (\S+)\n", (PROGRAMS / "compared.txt").read_text(), flags=re.M)
+COMPARED = [pytest.param(language, code, id=f"{language}-{name}")
+            for language, name, code in zip(PARTS[1::3], PARTS[2::3], PARTS[3::3])]
+
+
+def run_inside(client, language, code, stdin):
+    """Returns the exit code as a shell gives it, stdout and stderr."""
+    pool, interpreter, _ = LANGUAGES[language]
+    need_program(interpreter)
+    result = client.run(code, pool=pool, stdin=stdin, limits=LIMITS)
+    assert result["status"] in ("exited", "signaled"), result
+    status = result["exit_code"] if result["status"] == "exited" else 128 + result["signal"]
+    return status, result["stdout"], result["stderr"]
+
+
+def default_signals():
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+
+
+def run_natively(folder, language, code):
+    _, interpreter, name = LANGUAGES[language]
+    home, work = folder / "home", folder / "work"
+    home.mkdir()
+    work.mkdir()
+    (work / name).write_text(code)
+    done = subprocess.run(
+        [interpreter, work / name], input=STDIN, capture_output=True, cwd=work, timeout=PATIENCE,
+        env={"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8", "MPLBACKEND": "agg"},
+        preexec_fn=default_signals)
+    status = done.returncode if done.returncode >= 0 else 128 - done.returncode
+    return status, done.stdout, done.stderr.replace(bytes(work), b"/sandbox")
+
+
+def comparable(outcome):
+    """Less the frames of Node's own loader, which depend on how it was started."""
+    status, stdout, stderr = outcome
+    stderr = re.sub(rb"(?m)^ +at .*\bnode:.*\n", b"", stderr)
+    return status, stdout.decode("latin-1"), stderr.decode("latin-1")
+
+
+@pytest.mark.parametrize("case", REPORTED, ids=lambda case: case["name"])
+def test_a_kind_that_broke_other_sandboxes(tier_client, case):
+    status, stdout, stderr = run_inside(tier_client, case["lang"], case["code"], case["stdin"])
+    assert (status, stdout.decode()) == (case["exit_code"], case["stdout"]), stderr.decode()
+    wanted = case.get("stderr_has", [])
+    for text in [wanted] if isinstance(wanted, str) else wanted:
+        assert text in stderr.decode()
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("language, code", COMPARED)
+def test_same_as_native(tier_client, tmp_path, language, code):
+    inside = run_inside(tier_client, language, code, STDIN)
+    assert comparable(inside) == comparable(run_natively(tmp_path, language, code))
