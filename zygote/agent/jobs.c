@@ -10,6 +10,10 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+enum {
+	SETTLE_US = 20000
+};
+
 static bool has_waiter(const struct jobs *jobs)
 {
 	return jobs->pool->runtime == RUNTIME_SHELL || jobs->pool->runtime == RUNTIME_NODE;
@@ -168,6 +172,8 @@ void jobs_continue_runtime(struct jobs *jobs)
 	waiter_continue(&jobs->runtime);
 	if (jobs->interrupt_pending && jobs->runtime.interruptible) {
 		jobs->interrupt_pending = false;
+		/* Node.js has no handler for a moment as a cell reaches its first `await`. */
+		usleep(SETTLE_US);
 		interrupt_group(jobs->runtime_pid);
 	}
 }

@@ -1,0 +1,54 @@
+// Loaded by a sandbox's Node.js, which is confined. Writes the frames of protocol/channel.h.
+'use strict';
+const { writeSync } = require('fs');
+const { inspect, types } = require('util');
+
+const RUNTIME_FD = 60;
+const [READY, DONE, EXCEPTION, VALUE, DISPLAY] = [16, 18, 24, 25, 26];
+const MAX_TEXT_LENGTH = 1 << 20;
+
+function u32(number) {
+  const bytes = Buffer.alloc(4);
+  bytes.writeUInt32LE(number);
+  return bytes;
+}
+
+/** Each field is a string or a Buffer. */
+function send(type, fields = []) {
+  const parts = fields.map((field) => Buffer.from(field));
+  const body = Buffer.concat(parts.flatMap((part) => [u32(part.length), part]));
+  const frame = Buffer.concat([u32(body.length), u32(type), body]);
+  for (let sent = 0; sent < frame.length;) sent += writeSync(RUNTIME_FD, frame, sent);
+}
+
+function sendDone(exitCode) {
+  send(DONE, [Buffer.concat([u32(exitCode << 8), u32(0)])]);
+}
+
+/** Any value as text, even one whose own way of showing itself throws. */
+function show(value) {
+  for (const customInspect of [true, false]) {
+    try {
+      return inspect(value, { customInspect }).slice(0, MAX_TEXT_LENGTH);
+    } catch {
+      continue;
+    }
+  }
+  return `[${typeof value}]`;
+}
+
+/** The name, message and stack of whatever was thrown. */
+function describe(thrown) {
+  try {
+    if (types.isNativeError(thrown) || thrown instanceof Error) {
+      const { name, message, stack = `${name}: ${message}` } = thrown;
+      return [name, message, stack].map((text) => String(text).slice(0, MAX_TEXT_LENGTH));
+    }
+  } catch {
+    return ['Error', '', 'Uncaught error that cannot be read'];
+  }
+  const text = typeof thrown === 'string' ? thrown.slice(0, MAX_TEXT_LENGTH) : show(thrown);
+  return ['Error', text, `Uncaught ${text}`];
+}
+
+module.exports = { READY, EXCEPTION, VALUE, DISPLAY, send, sendDone, show, describe };

@@ -1,0 +1,66 @@
+// A sandbox's Node.js, which is confined and trusts the agent, requires this before it looks for
+// main.js. It waits here for its job, and then runs a script exactly as it would anywhere else.
+'use strict';
+const fs = require('fs');
+const Module = require('module');
+const { format } = require('util');
+const frames = require('./frames.js');
+const { AGENT_FD, JobReader, adopt, setVariables } = require('./job.js');
+
+function prepareOutput() {
+  // Node.js queues what a full pipe will not take, and a kill or process.exit() would lose that.
+  for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
+  // Compiles the path of console.log while nobody is waiting.
+  process.stdout.write(format('%d', 1, [{ warm: true }]).slice(0, 0));
+}
+
+function waitForJob() {
+  const reader = new JobReader();
+  for (;;) {
+    const chunk = Buffer.allocUnsafe(65536);
+    const size = fs.readSync(AGENT_FD, chunk);
+    if (size === 0) process.exit(1);
+    const job = reader.add(chunk.subarray(0, size));
+    if (job) return job;
+  }
+}
+
+function reportIfFatal(thrown) {
+  if (process.listenerCount('uncaughtException') > 0) return;
+  if (process.hasUncaughtExceptionCaptureCallback()) return;
+  try {
+    frames.send(frames.EXCEPTION, frames.describe(thrown));
+  } catch {
+    // The script has closed the descriptor. Its error still goes to standard error.
+  }
+}
+
+function forgetOurModules() {
+  for (const path of Object.keys(require.cache)) {
+    if (path.startsWith(__dirname + '/')) delete require.cache[path];
+  }
+}
+
+function main() {
+  prepareOutput();
+  if (process.env.SANDPOOL_ANNOUNCE) {
+    delete process.env.SANDPOOL_ANNOUNCE;
+    frames.send(frames.READY);
+  }
+  const job = waitForJob();
+  setVariables(job.leaseEnv);
+  if (job.kind === 'cell') {
+    const { serve } = require('./cells.js');
+    Module.runMain = () => serve(job);
+    return;
+  }
+  fs.closeSync(AGENT_FD);
+  setVariables(job.env);
+  adopt(job);
+  process.on('uncaughtExceptionMonitor', reportIfFatal);
+}
+
+// Worker threads inherit the option that loads this file; child processes must not.
+process.execArgv = process.execArgv.filter((option) => !option.endsWith(__filename));
+if (require('worker_threads').isMainThread) main();
+forgetOurModules();

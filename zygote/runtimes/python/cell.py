@@ -1,0 +1,126 @@
+"""In a confined Python worker. Runs a cell as Jupyter does.
+
+The runner owns all that a cell shares with a script: arguments, environment, streams and seed.
+"""
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+
+from . import cell_display, cell_figures
+from .cell_compile import Compiler
+from .cell_errors import describe
+from .cell_forms import as_fields, forms_of
+from .cell_imports import adapt_on_import
+from .cell_link import EXCEPTION, link
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+
+    from .cell_link import Send
+
+_CO_COROUTINE = 0x80
+_compiler = Compiler()
+_adapted = False
+
+
+def prepare() -> None:
+    """Does once, in the template, what Python would otherwise set up in each first cell."""
+    import linecache
+    for code in Compiler().compile(b"size = 1\n[size]"):
+        as_fields(forms_of(eval(code, {"size": 1})))
+    describe(ValueError())
+    linecache.cache.pop("<cell 1>")
+
+
+def run(source: bytes, namespace: dict[str, object], send: Send) -> int:
+    """Sends the cell's displays and its value or exception, and returns its exit code."""
+    link.open(send)
+    _adapt_interpreter()
+    error = _attempt(source, namespace)
+    if link.in_forked_child():
+        _leave_child(error)
+    if error is not None:
+        link.send(EXCEPTION, describe(error))
+    cell_figures.forget_all()
+    link.close()
+    return 0 if error is None else 1
+
+
+def _adapt_interpreter() -> None:
+    """Not in `prepare`, because a script must see none of this."""
+    global _adapted
+    if _adapted:
+        return
+    _adapted = True
+    # The usual exit() closes standard input before it raises.
+    vars(builtins).update(display=cell_display.display, exit=_exit, quit=_exit)
+    adapt_on_import({"matplotlib.pyplot": cell_figures.adapt_pyplot,
+                     "IPython.display": cell_display.adapt_ipython})
+
+
+def _exit(code: object = None) -> None:
+    raise SystemExit(*(() if code is None else (code,)))
+
+
+def _attempt(source: bytes, namespace: dict[str, object]) -> BaseException | None:
+    """Runs all that may call the user's code, which is all that an interrupt may stop."""
+    try:
+        try:
+            link.arm()
+            return _run_and_show(source, namespace)
+        finally:
+            link.armed = False  # not a call, at the start of which a signal could be handled
+    except BaseException as error:
+        return error
+
+
+def _run_and_show(source: bytes, namespace: dict[str, object]) -> BaseException | None:
+    failure = None
+    try:
+        value = _evaluate(_compiler.compile(source), namespace)
+        if value is not None and not link.in_forked_child():
+            namespace["_"] = value
+            cell_display.send_value(value)
+    except (Exception, SystemExit) as error:
+        failure = error
+    if not link.in_forked_child():
+        cell_figures.show_all()
+    return failure
+
+
+def _evaluate(steps: list[CodeType], namespace: dict[str, object]) -> object:
+    if any(code.co_flags & _CO_COROUTINE for code in steps):
+        from .cell_await import complete
+        return complete(_evaluate_in_loop(steps, namespace))
+    value = None
+    for code in steps:
+        value = eval(code, namespace)
+    return value
+
+
+async def _evaluate_in_loop(steps: list[CodeType], namespace: dict[str, object]) -> object:
+    value = None
+    for code in steps:
+        value = eval(code, namespace)
+        if code.co_flags & _CO_COROUTINE:
+            value = await value
+    return value
+
+
+def _leave_child(error: BaseException | None) -> None:
+    """A process that the cell forked ends with the cell, as it would with a script."""
+    status = 0 if error is None else 1
+    try:
+        if not isinstance(error, SystemExit):
+            sys.stderr.write(describe(error)[2].decode() if error else "")
+        elif error.code is None or isinstance(error.code, int):
+            status = (error.code or 0) & 0xFF
+        else:
+            print(error.code, file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)

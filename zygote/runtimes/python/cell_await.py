@@ -1,0 +1,45 @@
+"""In a confined Python worker. The event loop of top-level `await`, imported on first use.
+
+The loop lasts as long as the lease, and runs only while such a cell does. Other cells see no
+running loop, so asyncio.run works in them.
+"""
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Coroutine
+from typing import Any
+
+_CANCEL_SECONDS = 0.2
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    return asyncio.new_event_loop()
+
+
+async def _outcome(cell: Coroutine[Any, Any, object]) -> tuple[object, BaseException | None]:
+    """Catches here what the cell raises, so that its traceback has none of the loop's frames."""
+    try:
+        return await cell, None
+    except BaseException as error:
+        return None, error
+
+
+def complete(cell: Coroutine[Any, Any, object]) -> object:
+    if _loop().is_closed():
+        _loop.cache_clear()
+    loop = _loop()
+    asyncio.set_event_loop(loop)
+    task = loop.create_task(_outcome(cell))
+    try:
+        value, error = loop.run_until_complete(task)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # It came while the cell was suspended: let the cell clean up, and say where it was.
+        task.cancel()
+        loop.run_until_complete(asyncio.wait([task], timeout=_CANCEL_SECONDS))
+        cancelled = task.result()[1] if task.done() and not task.cancelled() else None
+        value, error = None, stop.with_traceback(cancelled.__traceback__ if cancelled else None)
+    if error is not None:
+        raise error
+    return value

@@ -1,0 +1,67 @@
+"""In a confined Python worker. The running cell's link to poolmgr: frames out, interrupts in."""
+from __future__ import annotations
+
+import _thread
+import os
+import signal
+
+TYPE_CHECKING = False  # importing typing would make every fork of the template dearer
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    Send = Callable[[int, Sequence[bytes]], None]
+
+EXCEPTION, VALUE, DISPLAY = 24, 25, 26
+
+
+class Link:
+    """SIGINT raises KeyboardInterrupt only while armed, so it never cuts a frame in two."""
+
+    def __init__(self) -> None:
+        self.armed = False
+        self._missed = False
+        self._send: Send | None = None
+        self._lock = vars(_thread)["RLock"]()  # without importing threading
+        self._pid = 0
+        self._thread = 0
+
+    def open(self, send: Send) -> None:
+        self._missed = False
+        signal.signal(signal.SIGINT, self._on_interrupt)  # an earlier cell may have set its own
+        self._send, self._pid, self._thread = send, os.getpid(), _thread.get_ident()
+
+    def close(self) -> None:
+        with self._lock:
+            self._send = None
+
+    def arm(self) -> None:
+        self.armed = True
+        if self._missed:
+            self._missed = False
+            raise KeyboardInterrupt
+
+    def in_forked_child(self) -> bool:
+        return os.getpid() != self._pid
+
+    def is_open(self) -> bool:
+        return self._send is not None and not self.in_forked_child()
+
+    def send(self, frame_type: int, fields: Sequence[bytes]) -> None:
+        """Any thread may call this. A frame that comes after its cell has ended is dropped."""
+        pause = self.armed and _thread.get_ident() == self._thread
+        if pause:
+            self.armed = False
+        try:
+            with self._lock:
+                if self._send is not None:
+                    self._send(frame_type, fields)
+        finally:
+            if pause:
+                self.arm()
+
+    def _on_interrupt(self, _number: int, _frame: object) -> None:
+        if self.armed:
+            raise KeyboardInterrupt
+        self._missed = True
+
+
+link = Link()

@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# A sandbox's bash, which is confined and trusts the agent, sources this as BASH_ENV before it opens
+# main.sh. It waits here for its job, and then runs a script exactly as it would anywhere else.
+
+_sandpool_dir=${BASH_ENV%/*}
+unset BASH_ENV
+# shellcheck source=zygote/runtimes/shell/job.sh
+. "$_sandpool_dir/job.sh"
+
+if [[ ${SANDPOOL_ANNOUNCE-} ]]; then
+	unset SANDPOOL_ANNOUNCE
+	printf '\0\0\0\0\20\0\0\0' >&60 # READY
+fi
+_sandpool_read_kind || exit 1
+
+if [[ $_sandpool_kind == cell ]]; then
+	# shellcheck disable=SC2016 # the next shell expands it
+	_sandpool_dir=$_sandpool_dir \
+		PROMPT_COMMAND='. "$_sandpool_dir/cells.sh"; eval "$PROMPT_COMMAND"' \
+		exec -a bash "$BASH" --norc --noediting +H +m -i 57<&0 58>&1 59>&2 &>/dev/null </dev/null
+fi
+
+_sandpool_read_rest
+exec 60>&- 61>&-
+set -- "${_sandpool_args[@]}"
+_sandpool_env=("${_sandpool_lease_env[@]}" "${_sandpool_job_env[@]}")
+for _sandpool_pair in "${_sandpool_env[@]}"; do
+	_sandpool_can_set "$_sandpool_pair" || exec env -- "${_sandpool_env[@]}" "$BASH" "$0" "$@"
+done
+if ((${#_sandpool_env[@]})); then
+	export "${_sandpool_env[@]}"
+fi
+SECONDS=0
+unset -f _sandpool_read_kind _sandpool_read_rest _sandpool_can_set
+unset -v "${!_sandpool_@}"
