@@ -4,33 +4,30 @@
 # Only an interactive bash can abandon a command from any depth and live on: SIGINT, or an error
 # such as an unset variable, takes it back to its prompt. So this one is interactive, and serves
 # cells from PROMPT_COMMAND, which starts again each time that happens. Its own standard streams are
-# /dev/null, to hide what it says to a terminal; a cell's are kept in descriptors 57 to 59.
+# /dev/null, to hide what it says to a terminal; a cell's are kept in descriptors 240 to 242. The
+# sockets move to 243 (poolmgr) and 244 (the agent), clear of those that process substitution takes.
 
 # shellcheck source=zygote/runtimes/shell/job.sh
 . "${_sandpool_dir:?}/job.sh"
-unset -v _sandpool_dir PROMPT_COMMAND HISTFILE
+export -n _sandpool_dir
+unset -v PROMPT_COMMAND HISTFILE
 set +o history -o errtrace
 
 _sandpool_running=
 _sandpool_status=
-_sandpool_kind=cell # the shell that became this one has read it
-_sandpool_first=yes
+_sandpool_first=yes # the shell that became this one has read the kind of that job
 declare -A _sandpool_shadowed=()
 
-# At the top level, not in a function, so that a cell's `declare` makes a global.
+# The loop ends only if a cell says `return` or `break`.
 # shellcheck disable=SC2016
-_sandpool_loop='while _sandpool_finish "$?"; _sandpool_begin; do
-	builtin set -- "${_sandpool_args[@]}"
-	builtin eval -- "$_sandpool_code" <&57 >&58 2>&59 57<&- 58>&- 59>&- 60>&- 61>&-
-done
-_sandpool_abandon 0'
+_sandpool_loop='builtin source "$_sandpool_dir/loop.sh"; _sandpool_abandon "$?"'
 PROMPT_COMMAND=$_sandpool_loop
 
 _sandpool_export() {
 	if _sandpool_can_set "$1"; then
 		builtin export -- "${1?}"
 	else
-		builtin printf 'sandpool: bash cannot set %q in a cell; use a script\n' "${1%%=*}" >&59
+		builtin printf 'sandpool: bash cannot set %q in a cell; use a script\n' "${1%%=*}" >&242
 		return 1
 	fi
 }
@@ -68,14 +65,14 @@ _sandpool_restore_environment() {
 
 _sandpool_begin() {
 	builtin trap '' INT
-	[[ $_sandpool_first ]] || _sandpool_read_kind || builtin exit 1
-	_sandpool_read_rest
+	[[ $_sandpool_first ]] || _sandpool_read_kind 244 || builtin exit 1
+	_sandpool_read_rest 244
 	_sandpool_set_environment
 	_sandpool_first='' _sandpool_status='' _sandpool_running=yes
 	PROMPT_COMMAND=$_sandpool_loop
 	builtin trap '_sandpool_failed "$?"' ERR
 	builtin trap - INT
-	builtin printf . >&61
+	builtin printf . >&244
 }
 
 # Sends DONE, if a cell is running. $1 is its status, unless it was abandoned with another.
@@ -86,10 +83,8 @@ _sandpool_finish() {
 	builtin set +e # it was meant for that cell, and would cut later ones short
 	_sandpool_restore_environment
 	local byte
-	# In bash 5.2, the timer of an interrupted `read -t` stays on until another has replaced it.
-	builtin read -r -t 1 byte </dev/null
 	builtin printf -v byte '\\x%02x' "$((${_sandpool_status:-$1} & 255))"
-	builtin printf '\14\0\0\0\22\0\0\0\10\0\0\0\0%b\0\0\0\0\0\0' "$byte" >&60
+	builtin printf '\14\0\0\0\22\0\0\0\10\0\0\0\0%b\0\0\0\0\0\0' "$byte" >&243
 }
 
 _sandpool_abandon() {

@@ -1,19 +1,19 @@
 # shellcheck shell=bash
-# Sourced by a sandbox's bash, which is confined and trusts the agent. Takes a job from descriptor
-# 61, in the form that zygote/agent/waiter.h describes.
+# Sourced by a sandbox's bash, which is confined and trusts the agent. Takes a job from the descriptor
+# in $1, in the form that zygote/agent/waiter.h describes.
 
 _sandpool_read_kind() {
 	local -a head
-	builtin mapfile -d '' -n 2 -u 61 head # bash has no use for the size
+	builtin mapfile -d '' -n 2 -u "$1" head # bash has no use for the size
 	_sandpool_kind=${head[1]-}
 	[[ $_sandpool_kind ]]
 }
 
 _sandpool_read_rest() {
 	local -a head strings
-	builtin mapfile -d '' -n 5 -u 61 head
+	builtin mapfile -d '' -n 5 -u "$1" head
 	local args=${head[2]} lease=${head[3]} own=${head[4]}
-	builtin mapfile -d '' -n $((args + lease + own + 1)) -u 61 strings
+	builtin mapfile -d '' -n $((args + lease + own + 1)) -u "$1" strings
 	_sandpool_args=("${strings[@]:0:args}")
 	_sandpool_lease_env=("${strings[@]:args:lease}")
 	_sandpool_job_env=("${strings[@]:args+lease:own}")

@@ -11,16 +11,17 @@ if [[ ${SANDPOOL_ANNOUNCE-} ]]; then
 	unset SANDPOOL_ANNOUNCE
 	printf '\0\0\0\0\20\0\0\0' >&60 # READY
 fi
-_sandpool_read_kind || exit 1
+_sandpool_read_kind 61 || exit 1
 
 if [[ $_sandpool_kind == cell ]]; then
 	# shellcheck disable=SC2016 # the next shell expands it
 	_sandpool_dir=$_sandpool_dir \
 		PROMPT_COMMAND='. "$_sandpool_dir/cells.sh"; eval "$PROMPT_COMMAND"' \
-		exec -a bash "$BASH" --norc --noediting +H +m -i 57<&0 58>&1 59>&2 &>/dev/null </dev/null
+		exec -a bash "$BASH" --norc --noediting +H +m -i \
+		240<&0 241>&1 242>&2 243>&60- 244>&61- &>/dev/null </dev/null
 fi
 
-_sandpool_read_rest
+_sandpool_read_rest 61
 exec 60>&- 61>&-
 set -- "${_sandpool_args[@]}"
 _sandpool_env=("${_sandpool_lease_env[@]}" "${_sandpool_job_env[@]}")
