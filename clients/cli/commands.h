@@ -6,3 +6,4 @@ int repl_main(int argc, char **argv);
 int serve_main(int argc, char **argv);
 int status_main(int argc, char **argv);
 int top_main(int argc, char **argv);
+int image_main(int argc, char **argv);

@@ -17,6 +17,7 @@ static const struct command {
 	{ "serve", serve_main, "run the daemon in the foreground" },
 	{ "status", status_main, "show the pools and the fleet" },
 	{ "top", top_main, "watch them live" },
+	{ "image", image_main, "build a minimal root for a pool" },
 };
 
 static void print_usage(FILE *to)

@@ -32,8 +32,7 @@ bool outbox_is_plain_path(struct span path)
 	return true;
 }
 
-/* Walks to the folder `path` from *fd, which it replaces, making what is missing. */
-static int descend(int *fd, char *path, int follow)
+int outbox_descend(int *fd, char *path, int follow)
 {
 	char *rest = NULL;
 	for (char *name = strtok_r(path, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
@@ -55,7 +54,7 @@ static int open_folder(struct outbox *outbox)
 	if (!path)
 		return -ENOMEM;
 	AUTO_CLOSE int fd = open(path[0] == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
-	int rc = fd < 0 ? -errno : descend(&fd, path, outbox->chosen ? 0 : O_NOFOLLOW);
+	int rc = fd < 0 ? -errno : outbox_descend(&fd, path, outbox->chosen ? 0 : O_NOFOLLOW);
 	if (rc == 0)
 		outbox->fd = fd_move(&fd);
 	return rc;
@@ -82,7 +81,7 @@ static int replace_file(struct outbox *outbox, struct span path, mode_t mode)
 	char *name = strrchr(folders, '/');
 	if (name) {
 		*name++ = '\0';
-		rc = descend(&parent, folders, O_NOFOLLOW);
+		rc = outbox_descend(&parent, folders, O_NOFOLLOW);
 	} else {
 		name = folders;
 	}

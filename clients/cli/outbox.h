@@ -26,3 +26,8 @@ int outbox_save_figure(struct outbox *outbox, const char *extension, struct span
 int outbox_report(const struct outbox *outbox, struct span path, int rc);
 /* Whether `path` is relative, with no NUL and no empty, "." or ".." part. */
 bool outbox_is_plain_path(struct span path);
+/*
+ * Walks from *fd, which it replaces, to the folder `path`, which it cuts up, making what is
+ * missing. `follow` is 0 or O_NOFOLLOW.
+ */
+int outbox_descend(int *fd, char *path, int follow);

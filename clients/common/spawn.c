@@ -2,6 +2,7 @@
 #include "clients/common/spawn.h"
 
 #include "base/io.h"
+#include "base/text.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -70,4 +71,24 @@ int spawn_capture(const char *const *argv, int error_fd, struct buf *out)
 	fd_close(&ends[0]);
 	int code = pid < 0 ? pid : spawn_wait(pid);
 	return rc < 0 ? rc : code;
+}
+
+static bool search(const char *folders, const char *name, char ret[PATH_MAX])
+{
+	for (; folders && *(folders += strspn(folders, ":")); folders += strcspn(folders, ":"))
+		if (text_format(ret, PATH_MAX, "%.*s/%s", (int)strcspn(folders, ":"), folders,
+				name) == 0 &&
+		    access(ret, X_OK) == 0)
+			return true;
+	return false;
+}
+
+int spawn_find(const char *name, char ret[PATH_MAX])
+{
+	if (strchr(name, '/'))
+		return access(name, X_OK) < 0 ? -errno : text_format(ret, PATH_MAX, "%s", name);
+	return search("/usr/local/bin:/usr/bin:/bin", name, ret) ||
+			       search(getenv("PATH"), name, ret)
+		       ? 0
+		       : -ENOENT;
 }

@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 
+#include <limits.h>
 #include <sys/types.h>
 
 enum {
@@ -18,3 +19,8 @@ pid_t spawn_start(const char *const *argv, const int fds[SPAWN_FDS]);
 int spawn_wait(pid_t pid);
 /* Runs a program to its end and appends its output. Its errors go to `error_fd`. As spawn_wait. */
 int spawn_capture(const char *const *argv, int error_fd, struct buf *out);
+/*
+ * The path of a program that is named by a path or by a word. The system's folders come before
+ * PATH, because they are what a sandbox sees. Returns -errno.
+ */
+int spawn_find(const char *name, char ret[PATH_MAX]);
