@@ -1,0 +1,79 @@
+// The daemon's errors as classes. Pure.
+
+export interface WireError {
+  code: string;
+  message: string;
+  retry: boolean;
+}
+
+/** A request failed. Code that ran and failed gives a Result instead. */
+export class SandpoolError extends Error {
+  /** The protocol's name for it. One that this package does not know has no subclass. */
+  readonly code: string;
+  /** True only if the code certainly did not start and a later try may work. */
+  readonly retry: boolean;
+
+  constructor(message: string, retry = false, code?: string) {
+    super(message);
+    this.name = new.target.name;
+    this.code = code ?? Object.keys(BY_CODE).find((key) => BY_CODE[key] === new.target) ?? "error";
+    this.retry = retry;
+  }
+}
+
+/** An argument is missing, unknown or malformed. */
+export class BadRequest extends SandpoolError {}
+/** The daemon is older than this package. */
+export class UnknownMethod extends SandpoolError {}
+/** No pool has that name. */
+export class UnknownPool extends SandpoolError {}
+/** The lease has ended, or is someone else's. */
+export class UnknownLease extends SandpoolError {}
+/** The sandbox has no such file. */
+export class NotFound extends SandpoolError {}
+/** A message, the code or a file is too large. */
+export class TooLarge extends SandpoolError {}
+/** The request asks for more than the operator allows. */
+export class OverLimit extends SandpoolError {}
+/** The caller may not do this, or its token is wrong. */
+export class Denied extends SandpoolError {}
+/** The queue is full, or the wait in it ran out. */
+export class Busy extends SandpoolError {}
+/** The daemon is shutting down. */
+export class Draining extends SandpoolError {}
+/** The daemon cannot be reached, or cannot run code now. */
+export class Unavailable extends SandpoolError {}
+/** The request was cancelled while it waited. */
+export class Cancelled extends SandpoolError {}
+/** The sandbox, its host or the connection failed after the code may have started. */
+export class Lost extends SandpoolError {}
+
+/** Thrown by a tool to refuse a call. The sandbox sees its message, and no other error's. */
+export class ToolError extends Error {
+  override name = "ToolError";
+}
+
+const BY_CODE: Record<string, typeof SandpoolError> = {
+  bad_request: BadRequest,
+  unknown_method: UnknownMethod,
+  unknown_pool: UnknownPool,
+  unknown_lease: UnknownLease,
+  not_found: NotFound,
+  too_large: TooLarge,
+  over_limit: OverLimit,
+  denied: Denied,
+  busy: Busy,
+  draining: Draining,
+  unavailable: Unavailable,
+  cancelled: Cancelled,
+  lost: Lost,
+};
+
+export function errorFromWire({ code, message, retry }: WireError): SandpoolError {
+  return new (BY_CODE[code] ?? SandpoolError)(message, retry, code);
+}
+
+/** The errno name of a system error, or else the kind of error. Never its text. */
+export function kindOf(error: unknown): string {
+  return error instanceof Error ? (error as NodeJS.ErrnoException).code ?? error.name : "an error";
+}

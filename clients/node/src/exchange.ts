@@ -1,0 +1,137 @@
+// One request from start to reply. It trusts the daemon.
+import { addAbortListener } from "node:events";
+
+import type { Connection } from "./connection.js";
+import type { Dialer } from "./dialer.js";
+import { Unavailable, UnknownLease } from "./errors.js";
+import type { JobOptions, Program } from "./options.js";
+import { OutputDecoder, type Output } from "./results.js";
+import { callTool, explainFailure, grants, type ToolRequest, type Tools } from "./tools.js";
+
+const MAX_DEAD_CONNECTIONS = 3;
+
+/** Where a request goes. A lease adds its tools and, unless detached, its connection. */
+export interface Route {
+  dialer: Dialer;
+  tools?: Tools;
+  home?: Connection;
+}
+
+export type Params = JobOptions & Record<string, unknown>;
+
+export function job(program: Program, options: JobOptions): Params {
+  return { ...options, [Array.isArray(program) ? "argv" : "code"]: program };
+}
+
+export class Exchange {
+  connection?: Connection;
+  readonly #route: Route;
+  readonly #method: string;
+  readonly #params: Record<string, unknown>;
+  readonly #tools: Tools;
+  readonly #signal?: AbortSignal;
+  readonly #observers: ((output: Output) => unknown)[];
+  readonly #decoder = new OutputDecoder();
+  #toolCalls?: AbortController;
+  #id?: number;
+  #cancelled = false;
+  #over = false;
+  #reject?: (reason: unknown) => void;
+
+  constructor(route: Route, method: string, { signal, on_output, tools, ...params }: Params) {
+    this.#route = route;
+    this.#method = method;
+    this.#params = { ...params, tools: tools && grants(tools) };
+    this.#tools = tools ?? route.tools ?? {};
+    this.#signal = signal;
+    this.#observers = on_output ? [on_output] : [];
+  }
+
+  /** Sends the request, and resolves to its reply. */
+  async perform(observer?: (output: Output) => void): Promise<unknown> {
+    this.throwIfAborted();
+    if (observer) this.#observers.push(observer);
+    if (this.#observers.length) this.#params.stream = true;
+    const signal = this.#signal;
+    const watch = signal && addAbortListener(signal, () => this.abandon(signal.reason));
+    try {
+      const reply = await new Promise((resolve, reject) => {
+        this.#reject = reject;
+        this.#send(resolve, reject).catch(reject);
+      });
+      for (const output of this.#decoder.finish()) this.#report(output);
+      return reply;
+    } finally {
+      this.#over = true;
+      watch?.[Symbol.dispose]();
+      this.#toolCalls?.abort();
+    }
+  }
+
+  /** Stops the job. Its last output and its reply still come. */
+  cancel(): void {
+    this.#cancelled = true;
+    if (this.#id !== undefined) this.connection?.cancel(this.#id);
+  }
+
+  /** Stops the job, and rejects at once. A lease that is granted all the same is given back. */
+  abandon(reason: unknown): void {
+    this.#over = true;
+    this.#reject?.(reason);
+    const release = (reply: unknown) =>
+      this.connection?.start("release", { lease: (reply as { lease: string }).lease });
+    if (this.#id !== undefined) {
+      this.connection?.abandon(this.#id, this.#method === "lease" ? { resolve: release } : {});
+    }
+  }
+
+  throwIfAborted(): void {
+    this.#signal?.throwIfAborted();
+  }
+
+  setStalled(stalled: boolean): void {
+    if (this.#id !== undefined) this.connection?.setStalled(this.#id, stalled);
+  }
+
+  /** Sends it again only if no byte of it left. */
+  async #send(resolve: (reply: unknown) => void, reject: (error: Error) => void): Promise<void> {
+    const { dialer, home } = this.#route;
+    for (let dead = 0; this.#id === undefined; dead++) {
+      if (home?.usable === false) {
+        throw new UnknownLease("the lease ended with its connection; a detached one would not");
+      }
+      if (dead === MAX_DEAD_CONNECTIONS) {
+        throw new Unavailable("the daemon closes each new connection", true);
+      }
+      const connection = this.connection = home ?? await dialer.connect();
+      if (this.#over) return;
+      this.#id = connection.start(this.#method, this.#params, {
+        resolve,
+        reject,
+        output: (output) => {
+          try {
+            this.#report(this.#decoder.decode(output));
+          } catch (error) {
+            this.abandon(error);
+          }
+        },
+        tool: (id, request) => void this.#serveTool(connection, id, request),
+      });
+    }
+    if (this.#cancelled) this.cancel();
+  }
+
+  #report(output: Output): void {
+    for (const observer of this.#observers) observer(output);
+  }
+
+  async #serveTool(connection: Connection, id: number, request: ToolRequest): Promise<void> {
+    const { signal } = this.#toolCalls ??= new AbortController();
+    try {
+      connection.answer(id, await callTool(this.#tools, request, signal));
+    } catch (error) {
+      const reason = signal.aborted ? "the job is over" : explainFailure(request.name, error);
+      connection.refuse(id, reason);
+    }
+  }
+}

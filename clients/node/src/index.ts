@@ -1,0 +1,16 @@
+// Runs in the caller's process, with the caller's privileges. It trusts the daemon, and nothing
+// that comes from a sandbox: output, files and the arguments of host calls.
+export { Client } from "./client.js";
+export {
+  BadRequest, Busy, Cancelled, Denied, Draining, Lost, NotFound, OverLimit, SandpoolError,
+  TooLarge, ToolError, Unavailable, UnknownLease, UnknownMethod, UnknownPool,
+} from "./errors.js";
+export { fetchTool, type FetchOptions } from "./fetch.js";
+export { Lease } from "./lease.js";
+export type * from "./options.js";
+export { Result } from "./results.js";
+export type {
+  Batch, Display, Entry, File, Hello, Output, PoolStats, Raised, Stats, Usage,
+} from "./results.js";
+export { Stream } from "./stream.js";
+export type { Tool, ToolFunction, Tools } from "./tools.js";

@@ -1,0 +1,93 @@
+// What callers pass. Keys are spelt as in the protocol, and the daemon refuses an unknown one.
+import type { Output } from "./results.js";
+import type { Tools } from "./tools.js";
+
+export type Data = string | Uint8Array;
+export type Files =
+  | Record<string, Data>
+  | readonly { path: Data; data: Data; executable?: boolean }[];
+
+export interface ClientOptions {
+  /** By default $SANDPOOL_SOCKET, then the host's daemon, then a private one. */
+  socket?: string;
+  /** A tenant's token. By default $SANDPOOL_TOKEN. */
+  token?: string;
+  /** How long a call waits for a daemon to come back. By default 5,000. */
+  reconnect_ms?: number;
+}
+
+export interface Abortable {
+  /** Cancels the request, and rejects the call with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+export interface Limits {
+  wall_ms?: number;
+  cpu_ms?: number;
+  cpus?: number;
+  memory_bytes?: number;
+  pids?: number;
+  scratch_bytes?: number;
+  output_bytes?: number;
+  flood_bytes?: number;
+}
+
+export interface SandboxOptions extends Abortable {
+  limits?: Limits;
+  env?: Record<string, string>;
+  tools?: Tools;
+  seed?: number;
+  labels?: Record<string, string>;
+}
+
+export interface QueueOptions {
+  queue_ms?: number;
+  /** The weakest tier accepted. */
+  isolation?: string;
+}
+
+/** One run of a batch. */
+export interface Input {
+  stdin?: Data;
+  args?: readonly Data[];
+  files?: Files;
+}
+
+export interface JobOptions extends SandboxOptions, Input {
+  mode?: "script" | "cell";
+  collect?: readonly string[];
+  on_output?: (output: Output) => unknown;
+}
+
+/** Source code, or the argv of a command. */
+export type Program = Data | readonly Data[];
+
+export interface RunOptions extends JobOptions, QueueOptions {
+  pool?: string;
+}
+
+export interface BatchOptions extends RunOptions {
+  inputs: readonly Input[];
+  build?: readonly Data[];
+  stop_on_failure?: boolean;
+}
+
+export interface LeaseOptions extends SandboxOptions, QueueOptions {
+  idle_ms?: number;
+  ttl_ms?: number;
+  /** Outlive the connection, and belong to whoever in the tenant holds the id. */
+  detach?: boolean;
+}
+
+export interface PutOptions extends Abortable {
+  executable?: boolean;
+  /** Where to write. Without it, the file is replaced. */
+  offset?: number;
+}
+
+export interface GetOptions extends Abortable {
+  offset?: number;
+  length?: number;
+  /** A larger read is refused, since a sparse file can claim any size. By default 2 GiB. */
+  max_bytes?: number;
+}

@@ -1,0 +1,178 @@
+// What the daemon's replies become. Pure; their content is a sandbox's own claim.
+import { StringDecoder } from "node:string_decoder";
+
+import { errorFromWire, type SandpoolError, type WireError } from "./errors.js";
+import { fitSections } from "./text.js";
+
+/** By MIME type. Images are bytes, the rest text. */
+export type Display = Record<string, string | Buffer>;
+
+export interface File {
+  path: string;
+  /** Exact, where the name is not UTF-8. */
+  path_bytes: Buffer;
+  data: Buffer;
+  executable: boolean;
+}
+
+export interface Entry {
+  name: string;
+  /** Exact, where the name is not UTF-8. */
+  name_bytes: Buffer;
+  type: "file" | "dir" | "link" | "other";
+  size: number;
+}
+
+/** The exception that the code did not catch. */
+export interface Raised {
+  name: string;
+  message: string;
+  traceback: string;
+}
+
+export interface Usage {
+  queue_us: number;
+  wall_us: number;
+  cpu_us: number;
+  memory_peak_bytes: number | null;
+}
+
+export interface Hello {
+  protocol: number;
+  version: string;
+  host: string;
+  pools: string[];
+  features: string[];
+}
+
+export type PoolStats = Record<
+  "warm" | "starting" | "leased" | "dying" | "queued" | "created" | "destroyed", number>;
+
+export interface Stats {
+  host: string;
+  pools: Record<string, PoolStats>;
+  fleet: { host: string; pools: Record<string, Partial<PoolStats>> }[];
+}
+
+/** A piece of output. `text` never splits a character; `index` is the input of a batch. */
+export interface Output {
+  stream: "stdout" | "stderr";
+  data: Buffer;
+  text: string;
+  index: number | null;
+}
+
+export interface Batch {
+  build: Result | null;
+  /** For each input: a result, an error, or null if it was skipped. */
+  results: (Result | SandpoolError | null)[];
+}
+
+type WireResult = Omit<Result, "stdout" | "stderr" | "files"> & {
+  stdout: Buffer;
+  stderr: Buffer;
+  files: { path: Buffer; data: Buffer; executable: boolean }[];
+};
+
+function describe(display: Display): string {
+  for (const [kind, data] of Object.entries(display)) {
+    if (typeof data !== "string") return `<${kind}, ${data.length} bytes>`;
+  }
+  return display["text/plain"]?.toString() ?? `<${Object.keys(display).join(", ")}>`;
+}
+
+/** How a job ended, and what it made. */
+export class Result {
+  declare readonly status: string;
+  declare readonly exit_code: number | null;
+  declare readonly signal: number | null;
+  declare readonly stdout_dropped: number;
+  declare readonly stderr_dropped: number;
+  declare readonly exception: Raised | null;
+  declare readonly value: Display | null;
+  declare readonly displays: Display[];
+  declare readonly limits_hit: string[];
+  declare readonly usage: Usage;
+  declare readonly run: string;
+  declare readonly sandbox: string;
+  declare readonly host: string;
+  declare readonly warm: boolean;
+  declare readonly isolation: string;
+  /** In a lease, whether its state survived the job. */
+  declare readonly alive?: boolean;
+  readonly stdout: string;
+  readonly stderr: string;
+  readonly stdout_bytes: Buffer;
+  readonly stderr_bytes: Buffer;
+  readonly files: File[];
+
+  constructor(reply: unknown) {
+    const { stdout, stderr, files, ...rest } = reply as WireResult;
+    Object.assign(this, rest);
+    this.stdout = stdout.toString();
+    this.stderr = stderr.toString();
+    this.stdout_bytes = stdout;
+    this.stderr_bytes = stderr;
+    this.files = files.map((file) => ({ ...file, path: String(file.path), path_bytes: file.path }));
+  }
+
+  get ok(): boolean {
+    return this.status === "exited" && this.exit_code === 0;
+  }
+
+  /** The result for a model to read: at most `maxChars`, with long parts cut mid-way. */
+  toText(maxChars = 4000): string {
+    const raised = this.exception;
+    const error = raised ? raised.traceback || `${raised.name}: ${raised.message}` : "";
+    return fitSections([
+      ["", this.#verdict()],
+      ["stdout", this.stdout],
+      ["stderr", this.stderr],
+      ["exception", this.stderr.includes(error.trim()) ? "" : error],
+      ["value", this.value ? describe(this.value) : ""],
+      ["displays", this.displays.map(describe).join("\n")],
+      ["files", this.files.map((file) => `${file.path} (${file.data.length} bytes)`).join("\n")],
+    ], maxChars);
+  }
+
+  #verdict(): string {
+    const parts = [this.status === "exited" ? `exit code ${String(this.exit_code)}` : this.status];
+    if (this.status === "signaled") parts.push(`signal ${String(this.signal)}`);
+    if (this.limits_hit.length) parts.push(`limits hit: ${this.limits_hit.join(", ")}`);
+    if (this.alive === false) parts.push("the sandbox's state is lost");
+    return parts.join("; ");
+  }
+}
+
+export function parseResult(reply: unknown): Result {
+  return new Result(reply);
+}
+
+export function parseBatch(reply: unknown): Batch {
+  const { build, results } = reply as { build: unknown; results: ({ error?: WireError } | null)[] };
+  return {
+    build: build ? new Result(build) : null,
+    results: results.map((one) => one && (one.error ? errorFromWire(one.error) : new Result(one))),
+  };
+}
+
+export type WireOutput = Pick<Output, "stream" | "data"> & Partial<Pick<Output, "index">>;
+
+/** Decodes one request's output, keeping each stream's unfinished character for later. */
+export class OutputDecoder {
+  readonly #streams = new Map<string, Pick<Output, "stream" | "index"> & { utf8: StringDecoder }>();
+
+  decode({ stream, data, index = null }: WireOutput): Output {
+    const key = stream + String(index);
+    const state = this.#streams.get(key) ?? { stream, index, utf8: new StringDecoder() };
+    this.#streams.set(key, state);
+    return { stream, data, text: state.utf8.write(data), index };
+  }
+
+  *finish(): Generator<Output> {
+    for (const { stream, index, utf8 } of this.#streams.values()) {
+      const text = utf8.end();
+      if (text) yield { stream, data: Buffer.alloc(0), text, index };
+    }
+  }
+}

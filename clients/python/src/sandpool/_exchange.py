@@ -1,0 +1,87 @@
+"""One request from start to reply: the part that both clients share. It trusts the daemon."""
+
+from __future__ import annotations
+
+from typing import Generic, TypeVar
+
+from ._connection import Call, Connection, NotSent
+from ._errors import Unavailable, UnknownLease
+from ._operations import Operation, Request, finish
+from ._results import Fields
+
+C = TypeVar("C", bound=Connection)
+T = TypeVar("T")
+
+_MAX_DEAD_CONNECTIONS = 3
+
+
+class Exchange(Generic[C]):
+    """A context manager: to leave it before the reply is taken cancels the request."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.call = Call(request.method)
+        self.connection: C | None = None
+        self.reply: Fields | None = None
+        self._dead_connections = 0
+        self._cancelled = False
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        if self.reply is None and self.connection:
+            self.connection.abandon(self.call)
+
+    def check_home(self) -> None:
+        if self.request.home and not self.request.home.usable:
+            raise UnknownLease("the lease ended with its connection; a detached one would not")
+
+    def send(self, connection: C) -> bool:
+        """False if no byte of it left, which is the only case in which it is sent again."""
+        self.connection = connection
+        try:
+            connection.start(self.call, self.request.params)
+        except NotSent:
+            self._dead_connections += 1
+            self.check_home()
+            if self._dead_connections == _MAX_DEAD_CONNECTIONS:
+                raise Unavailable("the daemon closes each new connection", retry=True) from None
+            return False
+        self.request.home = connection
+        if self._cancelled:
+            self.cancel()
+        return True
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self.connection:
+            self.connection.cancel(self.call)
+
+
+class BaseStream(Generic[C, T]):
+    def __init__(self, operation: Operation[T]) -> None:
+        self._operation = operation
+        self._exchange: Exchange[C] = Exchange(next(operation))
+        self._exchange.request.params["stream"] = True
+        self._started = False
+        self._result: T | None = None
+
+    @property
+    def result(self) -> T:
+        """The result, once the loop over the output has run to its end."""
+        if self._result is None:
+            if self._exchange.reply is None:
+                raise RuntimeError("a stream has a result only after a whole loop over it")
+            self._result = finish(self._operation, self._exchange.reply)
+        return self._result
+
+    def cancel(self) -> None:
+        """Stops the job, from any thread. The loop goes on to the last output and the result."""
+        self._exchange.cancel()
+
+    def _begin(self) -> Exchange[C]:
+        if self._started:
+            raise RuntimeError("a stream can be looped over only once")
+        self._started = True
+        return self._exchange

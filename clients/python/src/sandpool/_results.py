@@ -1,0 +1,197 @@
+"""What the daemon's replies become. Pure; their content is a sandbox's own claim."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Union
+
+from ._errors import SandpoolError, error_from_wire
+from ._text import fit_sections
+
+Fields = dict[str, Any]
+# By MIME type. Images are bytes, the rest text.
+Display = dict[str, Union[str, bytes]]
+
+
+def decode_path(path: bytes) -> str:
+    return path.decode("utf-8", "surrogateescape")
+
+
+@dataclass(frozen=True)
+class File:
+    """A file of a job. In `path`, bytes that are not UTF-8 are surrogate escapes."""
+    path: str
+    data: bytes
+    executable: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A name in a folder. `type` is "file", "dir", "link" or "other"."""
+    name: str
+    type: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Raised:
+    """The exception that the code did not catch."""
+    name: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Usage:
+    queue_us: int
+    wall_us: int
+    cpu_us: int
+    memory_peak_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Hello:
+    protocol: int
+    version: str
+    host: str
+    pools: list[str]
+    features: list[str]
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of output. `text` never splits a character; `index` is the input of a batch."""
+    stream: str
+    data: bytes
+    text: str
+    index: int | None
+
+
+@dataclass
+class Result:
+    """How a job ended, and what it made. `alive` is None outside a lease."""
+    status: str
+    exit_code: int | None
+    signal: int | None
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    stdout_dropped: int
+    stderr_dropped: int
+    exception: Raised | None
+    value: Display | None
+    displays: list[Display]
+    files: list[File]
+    limits_hit: list[str]
+    usage: Usage
+    run: str
+    sandbox: str
+    host: str
+    warm: bool
+    isolation: str
+    alive: bool | None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "exited" and self.exit_code == 0
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode("utf-8", "replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode("utf-8", "replace")
+
+    def to_text(self, max_chars: int = 4000) -> str:
+        """The result for a model to read: at most `max_chars`, with long parts cut mid-way."""
+        raised = self.exception
+        error = (raised.traceback or f"{raised.name}: {raised.message}") if raised else ""
+        return fit_sections([
+            ("", self._verdict()),
+            ("stdout", self.stdout),
+            ("stderr", self.stderr),
+            ("exception", "" if error.strip() in self.stderr else error),
+            ("value", _describe(self.value) if self.value else ""),
+            ("displays", "\n".join(map(_describe, self.displays))),
+            ("files", "\n".join(f"{file.path} ({len(file.data)} bytes)" for file in self.files)),
+        ], max_chars)
+
+    def _verdict(self) -> str:
+        parts = [f"exit code {self.exit_code}" if self.status == "exited" else self.status]
+        if self.status == "signaled":
+            parts.append(f"signal {self.signal}")
+        if self.limits_hit:
+            parts.append("limits hit: " + ", ".join(self.limits_hit))
+        if self.alive is False:
+            parts.append("the sandbox's state is lost")
+        return "; ".join(parts)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`results` has an entry for each input: a result, an error, or None if it was skipped."""
+    build: Result | None
+    results: list[Result | SandpoolError | None]
+
+
+def _describe(display: Display) -> str:
+    for kind, data in display.items():
+        if isinstance(data, bytes):
+            return f"<{kind}, {len(data)} bytes>"
+    return str(display.get("text/plain", f"<{', '.join(display)}>"))
+
+
+def parse_result(reply: Fields) -> Result:
+    raised, usage = reply.get("exception"), reply["usage"]
+    return Result(
+        status=reply["status"],
+        exit_code=reply.get("exit_code"),
+        signal=reply.get("signal"),
+        stdout_bytes=reply["stdout"],
+        stderr_bytes=reply["stderr"],
+        stdout_dropped=reply["stdout_dropped"],
+        stderr_dropped=reply["stderr_dropped"],
+        exception=raised and Raised(raised["name"], raised["message"], raised["traceback"]),
+        value=reply.get("value"),
+        displays=reply["displays"],
+        files=[File(decode_path(f["path"]), f["data"], f["executable"]) for f in reply["files"]],
+        limits_hit=reply["limits_hit"],
+        usage=Usage(
+            usage["queue_us"], usage["wall_us"], usage["cpu_us"], usage.get("memory_peak_bytes")),
+        run=reply["run"],
+        sandbox=reply["sandbox"],
+        host=reply["host"],
+        warm=reply["warm"],
+        isolation=reply["isolation"],
+        alive=reply.get("alive"),
+    )
+
+
+def parse_batch(reply: Fields) -> Batch:
+    def parse_entry(entry: Fields | None) -> Result | SandpoolError | None:
+        if entry is None:
+            return None
+        return error_from_wire(entry["error"]) if entry.get("error") else parse_result(entry)
+
+    build = reply.get("build")
+    return Batch(build and parse_result(build), [parse_entry(entry) for entry in reply["results"]])
+
+
+class OutputDecoder:
+    """Decodes one request's output, keeping each stream's unfinished character for later."""
+
+    def __init__(self) -> None:
+        self._decoders: dict[tuple[str, int | None], codecs.IncrementalDecoder] = {}
+
+    def decode(self, fields: Fields) -> Output:
+        stream, index = key = fields["stream"], fields.get("index")
+        if key not in self._decoders:
+            self._decoders[key] = codecs.getincrementaldecoder("utf-8")("replace")
+        return Output(stream, fields["data"], self._decoders[key].decode(fields["data"]), index)
+
+    def finish(self) -> Iterator[Output]:
+        for (stream, index), decoder in self._decoders.items():
+            if text := decoder.decode(b"", final=True):
+                yield Output(stream, b"", text, index)
