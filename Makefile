@@ -56,7 +56,7 @@ endef
 
 all: $(COMMON)
 
-include $(sort $(wildcard */build.mk))
+include $(sort $(wildcard */build.mk)) poolmgr/supervisor/build.mk
 -include $(shell find $(BUILD)/obj $(BUILD)/plain -name '*.d' 2>/dev/null)
 
 clean:

@@ -145,3 +145,24 @@ int io_unseal(int fd, void *data, size_t size)
 		return -errno;
 	return (size_t)count == size ? 0 : -EBADMSG;
 }
+
+int io_keep_only(int *from, const int *to, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		for (size_t later = i + 1; later < count; later++) {
+			if (from[later] != to[i])
+				continue;
+			from[later] = fcntl(to[i], F_DUPFD, to[i] + 1);
+			if (from[later] < 0)
+				return -errno;
+		}
+		if ((from[i] == to[i] ? fcntl(to[i], F_SETFD, 0) : dup2(from[i], to[i])) < 0)
+			return -errno;
+	}
+
+	unsigned first = 0;
+	for (size_t i = 0; i < count; first = (unsigned)to[i++] + 1)
+		if (first < (unsigned)to[i] && close_range(first, (unsigned)to[i] - 1, 0) < 0)
+			return -errno;
+	return or_errno(close_range(first, ~0U, 0));
+}

@@ -18,6 +18,8 @@ int io_read_file(int dir_fd, const char *path, size_t max_bytes, struct buf *out
 /* One write to a file that exists, as procfs and cgroupfs want. */
 int io_write_setting(int dir_fd, const char *path, const char *text);
 int io_set_nonblocking(int fd, bool nonblocking);
+/* Puts each from[i] at to[i], open across exec, and closes every other descriptor. `to` ascends. */
+int io_keep_only(int *from, const int *to, size_t count);
 
 /* Sends one datagram with copies of `fds`. */
 int io_send_fds(int socket_fd, const void *data, size_t size, const int *fds, size_t fd_count);

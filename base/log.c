@@ -12,10 +12,16 @@ enum {
 };
 
 static const char *log_name = "sandpool";
+static bool only_errors;
 
 void log_set_name(const char *name)
 {
 	log_name = name;
+}
+
+void log_only_errors(void)
+{
+	only_errors = true;
 }
 
 PRINTF_LIKE(2, 0) static void log_line(const char *level, const char *format, va_list args)
@@ -34,6 +40,8 @@ PRINTF_LIKE(2, 0) static void log_line(const char *level, const char *format, va
 
 void log_info(const char *format, ...)
 {
+	if (only_errors)
+		return;
 	va_list args;
 	va_start(args, format);
 	log_line("", format, args);
@@ -42,6 +50,8 @@ void log_info(const char *format, ...)
 
 void log_warning(const char *format, ...)
 {
+	if (only_errors)
+		return;
 	va_list args;
 	va_start(args, format);
 	log_line("warning: ", format, args);

@@ -26,7 +26,7 @@ struct agent_setup {
 	int channel_fd; /* to poolmgr; blocking */
 	/*
 	 * If set, the agent starts the pool's interpreter with this as its AGENT_RUNTIME_FD, and
-	 * closes it. It is -1 for a `command` pool, and where a template forks the worker.
+	 * owns it. It is -1 for a `command` pool, and where a template forks the worker.
 	 */
 	int runtime_fd;
 	bool forked_worker;

@@ -1,0 +1,1 @@
+$(eval $(call program,$(LIBEXEC)/sandpool-supervisor,poolmgr/supervisor/*.c,inih libcrypto libseccomp))

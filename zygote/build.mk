@@ -1,0 +1,32 @@
+# The zygote, and the files that every sandbox sees.
+$(eval $(call program,$(LIBEXEC)/sandpool-zygote,zygote/*.c zygote/process/enter.c,libseccomp))
+
+INIT_SOURCES := zygote/init/*.c zygote/agent/*.c zygote/cell_cgroup.c zygote/confine.c \
+	zygote/report.c $(filter-out %/enter.c,$(wildcard zygote/process/*.c))
+NATIVE_SOURCES := zygote/runtimes/python/*.c zygote/confine.c
+NATIVE := $(GUEST)/python/_sandpool/native.abi3.so
+
+# Static, so that they run in any root and a fork of them has few pages to copy.
+$(GUEST)/bin/sandpool-init: $(call plain_objects,$(INIT_SOURCES)) $(PLAIN_COMMON)
+$(GUEST)/bin/sandpool-call: $(call plain_objects,zygote/agent/call/*.c) $(PLAIN_COMMON)
+$(GUEST)/bin/sandpool-init $(GUEST)/bin/sandpool-call:
+	@mkdir -p $(@D)
+	$(LINK) -static-pie -Wl,--strip-debug -o $@ $^
+
+$(NATIVE): $(call plain_objects,$(NATIVE_SOURCES)) $(PLAIN_COMMON)
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,--strip-debug -o $@ $^
+
+PYTHON_TOP := runner.py sandpool_host.py
+PYTHON_PACKAGE := $(filter-out $(PYTHON_TOP),$(notdir $(wildcard zygote/runtimes/python/*.py)))
+GUEST_SCRIPTS := $(patsubst zygote/runtimes/%,$(GUEST)/%,$(wildcard zygote/runtimes/shell/*.sh \
+	zygote/runtimes/node/*.js $(PYTHON_TOP:%=zygote/runtimes/python/%)))
+
+$(GUEST_SCRIPTS): $(GUEST)/%: zygote/runtimes/%
+	install -D -m 644 $< $@
+
+$(GUEST)/python/_sandpool/%.py: zygote/runtimes/python/%.py
+	install -D -m 644 $< $@
+
+all: $(GUEST)/bin/sandpool-init $(GUEST)/bin/sandpool-call $(NATIVE) $(GUEST_SCRIPTS) \
+	$(PYTHON_PACKAGE:%=$(GUEST)/python/_sandpool/%)

@@ -1,0 +1,91 @@
+/* A cell's init, and a worker, on their way in: no untrusted code has run in either yet. */
+#include "zygote/confine.h"
+
+#include "base/io.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+int confine_take_steps(const struct confine_step *steps, size_t count, void *state, char *why,
+		       size_t why_capacity)
+{
+	for (size_t i = 0; i < count; i++) {
+		int rc = steps[i].take(state);
+		if (rc < 0) {
+			(void)text_format(why, why_capacity, "step %s failed: %s", steps[i].name,
+					  strerror(-rc));
+			return rc;
+		}
+	}
+	return 0;
+}
+
+int confine_join_cgroup(const int *join_fds, size_t count)
+{
+	int rc = 0;
+	for (size_t i = 0; rc == 0 && i < count; i++)
+		rc = io_write_all(join_fds[i], "0", 1);
+	return rc;
+}
+
+int confine_become(unsigned id)
+{
+	if (setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0)
+		return -errno;
+	return or_errno(prctl(PR_SET_DUMPABLE, 1));
+}
+
+int confine_drop_capabilities(void)
+{
+	/* EINVAL marks the first number that this kernel does not have. */
+	for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0;)
+		capability++;
+	if (errno != EINVAL)
+		return -errno;
+
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	return or_errno(syscall(SYS_capset, &header, none));
+}
+
+int confine_limit_resources(void)
+{
+	static const struct {
+		__rlimit_resource_t resource;
+		struct rlimit most;
+	} limits[] = {
+		{ RLIMIT_NOFILE, { 1024, 4096 } },
+		{ RLIMIT_SIGPENDING, { 256, 256 } },
+		{ RLIMIT_MSGQUEUE, { 96 * KIB, 96 * KIB } }, /* one queue of the default size */
+		{ RLIMIT_MEMLOCK, { 64 * KIB, 64 * KIB } },
+		{ RLIMIT_NICE, { 0, 0 } },
+		{ RLIMIT_RTPRIO, { 0, 0 } },
+	};
+	for (size_t i = 0; i < ARRAY_LEN(limits); i++) {
+		struct rlimit limit;
+		if (getrlimit(limits[i].resource, &limit) < 0)
+			return -errno;
+		limit.rlim_max = min_u64(limit.rlim_max, limits[i].most.rlim_max);
+		limit.rlim_cur = min_u64(limit.rlim_max, limits[i].most.rlim_cur);
+		if (setrlimit(limits[i].resource, &limit) < 0)
+			return -errno;
+	}
+	return 0;
+}
+
+int confine_load_filter(struct span program)
+{
+	struct sock_fprog loaded = {
+		.len = (unsigned short)(program.size / sizeof(struct sock_filter)),
+		.filter = (struct sock_filter *)(void *)program.data,
+	};
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+		return -errno;
+	return or_errno(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &loaded));
+}

@@ -1,0 +1,27 @@
+/* A cell's init, and a worker, on their way in. The steps that both take. All return -errno. */
+#pragma once
+
+#include "base/bytes.h"
+
+/* Where a pool's root keeps the compiled FILTER_LOCK. */
+#define CONFINE_LOCK_PATH "/run/sandpool/lock.bpf"
+
+struct confine_step {
+	const char *name;
+	int (*take)(void *state);
+};
+
+/* Takes the steps in order. At the first that fails, writes its name and cause and stops. */
+int confine_take_steps(const struct confine_step *steps, size_t count, void *state, char *why,
+		       size_t why_capacity);
+
+int confine_join_cgroup(const int *join_fds, size_t count);
+/* Sets all three gids and uids to `id`, and leaves the process's /proc entries its own. */
+int confine_become(unsigned id);
+/* Leaves no capability in any set, and no way to gain one. */
+int confine_drop_capabilities(void);
+/* Lowers the limits that the kernel counts for the whole pool, so that no sandbox can use them up.
+ */
+int confine_limit_resources(void);
+/* Sets no_new_privs too. */
+int confine_load_filter(struct span program);

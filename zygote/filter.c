@@ -1,0 +1,166 @@
+/* A zygote, as it starts. Compiles the seccomp policy. */
+#include "zygote/filter.h"
+
+#include "base/io.h"
+#include "base/text.h"
+
+#include <linux/netlink.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/personality.h>
+#include <sys/resource.h>
+
+#define MAX_PROGRAM_BYTES (32 * KIB)
+#define EQUALS(index, value) SCMP_CMP64(index, SCMP_CMP_EQ, (scmp_datum_t)(value), 0)
+#define HAS_BITS(index, mask, value) \
+	SCMP_CMP64(index, SCMP_CMP_MASKED_EQ, (mask), (scmp_datum_t)(value))
+/* The kernel ignores the upper half of an int argument, so a refusal has to as well. */
+#define INT_EQUALS(index, value) HAS_BITS(index, UINT32_MAX, value)
+#define RULE(policy, action, call, ...) \
+	add_rule(policy, action, SCMP_SYS(call), (const struct scmp_arg_cmp[]){ __VA_ARGS__ }, \
+		 ARRAY_LEN(((const struct scmp_arg_cmp[]){ __VA_ARGS__ })))
+
+enum {
+	SOCKET_TYPE_MASK = 0xf,
+	BINARY_TREE = 2
+};
+
+/* Keeps the first error, so that a policy reads as a plain list of rules. */
+struct policy {
+	scmp_filter_ctx context;
+	int error;
+};
+
+static void note(struct policy *policy, int rc)
+{
+	if (policy->error == 0)
+		policy->error = rc;
+}
+
+static void add_rule(struct policy *policy, uint32_t action, int call,
+		     const struct scmp_arg_cmp *tests, size_t count)
+{
+	note(policy, seccomp_rule_add_array(policy->context, action, call, (unsigned)count, tests));
+}
+
+/* A refusal that names an unknown call is an error: left out, it would allow the call. */
+static void add_calls(struct policy *policy, uint32_t action, const char *names, bool must_exist)
+{
+	while (*names) {
+		char name[32];
+		size_t length = strcspn(names, " ");
+		(void)text_format(name, sizeof name, "%.*s", (int)length, names);
+		names += length + strspn(names + length, " ");
+
+		int call = seccomp_syscall_resolve_name(name);
+		if (call >= 0)
+			add_rule(policy, action, call, NULL, 0);
+		else if (must_exist)
+			note(policy, -ENOSYS);
+	}
+}
+
+static void allow_sockets(struct policy *policy)
+{
+	static const int inet_kinds[][2] = {
+		{ SOCK_STREAM, 0 },
+		{ SOCK_STREAM, IPPROTO_TCP },
+		{ SOCK_DGRAM, 0 },
+		{ SOCK_DGRAM, IPPROTO_UDP },
+	};
+	for (int family = 0; family < AF_MAX; family++) {
+		if (family == AF_UNIX) {
+			RULE(policy, SCMP_ACT_ALLOW, socket, EQUALS(0, family));
+			RULE(policy, SCMP_ACT_ALLOW, socketpair, EQUALS(0, family));
+		} else if (family == AF_NETLINK) {
+			/* How libc lists interfaces. With no capability it can only read. */
+			RULE(policy, SCMP_ACT_ALLOW, socket, EQUALS(0, family),
+			     EQUALS(2, NETLINK_ROUTE));
+		} else if (family == AF_INET || family == AF_INET6) {
+			for (size_t i = 0; i < ARRAY_LEN(inet_kinds); i++)
+				RULE(policy, SCMP_ACT_ALLOW, socket, EQUALS(0, family),
+				     HAS_BITS(1, SOCKET_TYPE_MASK, inet_kinds[i][0]),
+				     EQUALS(2, inet_kinds[i][1]));
+		} else {
+			RULE(policy, SCMP_ACT_ERRNO(EAFNOSUPPORT), socket, EQUALS(0, family));
+		}
+	}
+}
+
+static void write_allowlist(struct policy *policy)
+{
+	note(policy, seccomp_attr_set(policy->context, SCMP_FLTATR_CTL_OPTIMIZE, BINARY_TREE));
+	add_calls(policy, SCMP_ACT_ALLOW, filter_allowed_calls, false);
+	add_calls(policy, SCMP_ACT_ALLOW, filter_builder_calls, true);
+	add_calls(policy, SCMP_ACT_ERRNO(EPERM), filter_refused_calls, false);
+	add_calls(policy, SCMP_ACT_ERRNO(0), filter_ignored_calls, false);
+	allow_sockets(policy);
+	RULE(policy, SCMP_ACT_ALLOW, personality, EQUALS(0, PER_LINUX));
+	RULE(policy, SCMP_ACT_ALLOW, personality, EQUALS(0, UINT32_MAX)); /* only asks */
+}
+
+static void write_arguments(struct policy *policy)
+{
+	/* Typing into a terminal, and loading line disciplines. */
+	static const unsigned long ioctls[] = { TIOCSTI, TIOCLINUX, TIOCSETD };
+	for (size_t i = 0; i < ARRAY_LEN(ioctls); i++)
+		RULE(policy, SCMP_ACT_ERRNO(EPERM), ioctl, INT_EQUALS(1, ioctls[i]));
+
+	/*
+	 * Only a core limit of exactly 1 keeps a crash from starting the host's core-dump helper,
+	 * so it must not be lowered. Programs that turn core dumps off are told that they have.
+	 */
+	RULE(policy, SCMP_ACT_ERRNO(0), setrlimit, INT_EQUALS(0, RLIMIT_CORE));
+	RULE(policy, SCMP_ACT_ERRNO(0), prlimit64, INT_EQUALS(1, RLIMIT_CORE),
+	     SCMP_CMP64(2, SCMP_CMP_NE, 0, 0));
+}
+
+static void write_lock(struct policy *policy)
+{
+	static const unsigned long namespaces[] = {
+		CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,    CLONE_NEWNET,
+		CLONE_NEWIPC,  CLONE_NEWUTS, CLONE_NEWCGROUP,
+	};
+	add_calls(policy, SCMP_ACT_ERRNO(EPERM), filter_builder_calls, true);
+	for (size_t i = 0; i < ARRAY_LEN(namespaces); i++)
+		RULE(policy, SCMP_ACT_ERRNO(EPERM), clone,
+		     HAS_BITS(0, namespaces[i], namespaces[i]));
+}
+
+static int export_program(scmp_filter_ctx context, struct buf *out)
+{
+	AUTO_CLOSE int fd = memfd_create("filter", MFD_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	int rc = seccomp_export_bpf(context, fd);
+	if (rc < 0)
+		return rc;
+	return lseek(fd, 0, SEEK_SET) < 0 ? -errno : io_read_to_end(fd, MAX_PROGRAM_BYTES, out);
+}
+
+int filter_compile(enum filter filter, struct buf *out)
+{
+	static void (*const writers[])(struct policy *) = {
+		[FILTER_ALLOWLIST] = write_allowlist,
+		[FILTER_ARGUMENTS] = write_arguments,
+		[FILTER_LOCK] = write_lock,
+	};
+	/* ENOSYS also covers clone3, whose flags a filter cannot see: libc falls back to clone. */
+	struct policy policy = {
+		.context = seccomp_init(filter == FILTER_ALLOWLIST ? SCMP_ACT_ERRNO(ENOSYS)
+								   : SCMP_ACT_ALLOW),
+	};
+	if (!policy.context)
+		return -ENOMEM;
+
+	note(&policy,
+	     seccomp_attr_set(policy.context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
+	writers[filter](&policy);
+	if (policy.error == 0)
+		policy.error = export_program(policy.context, out);
+	seccomp_release(policy.context);
+	return policy.error;
+}

@@ -1,0 +1,19 @@
+/* The zygote's side of a Python template: starts it, and keeps its last words. */
+#pragma once
+
+#include "zygote/process/cell.h"
+
+struct template
+{
+	pid_t pid;
+	int socket_fd;
+	int output_fd; /* its standard output and error */
+	struct buf last_output;
+};
+
+/* Any failure is reported, and ends the zygote. */
+void template_start(const struct cell_plan *plan, struct template *ret);
+/* Reads what there is. Closes output_fd at its end. */
+void template_read_output(struct template *template);
+/* Why it ended, for CONTROL_BROKEN. */
+void template_explain(struct template *template, int wait_status, char *out, size_t capacity);

@@ -1,0 +1,194 @@
+/* A cell while it is built, and a template, with capabilities in the pool's user namespace. */
+#include "zygote/process/view.h"
+
+#include "base/folder.h"
+#include "base/scratch.h"
+#include "base/text.h"
+#include "zygote/agent/agent.h"
+#include "zygote/root.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#define EACH_PATH(path, list) \
+	for (const char *(path) = (list).data; (path) && (path) < (list).data + (list).size; \
+	     (path) += strlen(path) + 1)
+
+enum {
+	MAX_CARRIED = 32
+};
+
+/* What ordinary programs read. Whatever else a kernel has at the top of /proc is masked. */
+static const char *const shown_in_proc[] = {
+	"cpuinfo", "meminfo",     "stat", "uptime",  "loadavg",
+	"version", "filesystems", "sys",  "sysvipc",
+};
+
+/* The folders of the one scratch tmpfs. It is first mounted on the last place, which hides it. */
+static const struct {
+	const char *folder, *place;
+	mode_t mode;
+} scratch_places[] = {
+	{ AGENT_WORK_DIR "/tmp", "/tmp", 01777 },
+	{ AGENT_WORK_DIR "/shm", "/dev/shm", 01777 },
+	{ AGENT_WORK_DIR "/home", AGENT_HOME_DIR, 0755 },
+	{ AGENT_WORK_DIR "/work", AGENT_WORK_DIR, 0755 },
+};
+
+static void add_path(struct buf *list, const char *folder, const char *name)
+{
+	buf_printf(list, "%s/%s%c", folder, name, '\0');
+}
+
+static bool is_shown_in_proc(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_LEN(shown_in_proc); i++)
+		if (strcmp(name, shown_in_proc[i]) == 0)
+			return true;
+	return isdigit((unsigned char)name[0]);
+}
+
+static int plan_masks(struct view_plan *plan)
+{
+	AUTO_FOLDER DIR *proc = folder_open(AT_FDCWD, "/proc");
+	if (!proc)
+		return -errno;
+	for (const struct dirent *entry; (entry = folder_next(proc));) {
+		struct stat info;
+		if (entry->d_type == DT_LNK || is_shown_in_proc(entry->d_name))
+			continue;
+		if (fstatat(dirfd(proc), entry->d_name, &info, 0) < 0)
+			return -errno;
+		/* The rest belongs to the host's root, and is closed to a sandbox already. */
+		if (info.st_mode & S_IRWXO)
+			add_path(S_ISDIR(info.st_mode) ? &plan->masked_folders
+						       : &plan->masked_files,
+				 "/proc", entry->d_name);
+	}
+	return 0;
+}
+
+int view_make_plan(const struct pool_settings *pool, struct view_plan *ret)
+{
+	*ret = (struct view_plan){ 0 };
+	for (size_t i = 0; i < pool->mount_count; i++) {
+		struct stat info;
+		const char *target = pool->mounts[i].target;
+		if (stat(target, &info) < 0)
+			return -errno;
+		if (S_ISDIR(info.st_mode))
+			buf_append(&ret->overlaid, target, strlen(target) + 1);
+	}
+	for (size_t i = 0; i < ARRAY_LEN(scratch_places); i++) {
+		AUTO_FOLDER DIR *place = folder_open(AT_FDCWD, scratch_places[i].place);
+		if (!place)
+			return -errno;
+		for (const struct dirent *entry; (entry = folder_next(place));)
+			add_path(&ret->carried, scratch_places[i].place, entry->d_name);
+	}
+	int rc = plan_masks(ret);
+	bool failed = ret->masked_files.failed || ret->masked_folders.failed ||
+		      ret->overlaid.failed || ret->carried.failed;
+	return failed ? -ENOMEM : rc;
+}
+
+static int bind(const char *source, const char *target)
+{
+	return or_errno(mount(source, target, NULL, MS_BIND, NULL));
+}
+
+int view_mount_proc(const struct view_plan *plan)
+{
+	const unsigned long flags = MS_NOSUID | MS_NODEV | MS_NOEXEC;
+	if (mount("proc", "/proc", "proc", flags, NULL) < 0)
+		return -errno;
+	EACH_PATH(path, plan->masked_files)
+		if (bind(ROOT_EMPTY_FILE, path) < 0)
+			return -errno;
+	EACH_PATH(path, plan->masked_folders)
+		if (bind(ROOT_EMPTY_FOLDER, path) < 0)
+			return -errno;
+	if (bind("/proc/sys", "/proc/sys") < 0)
+		return -errno;
+	return or_errno(
+		mount(NULL, "/proc/sys", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | flags, NULL));
+}
+
+int view_mount_ptys(void)
+{
+	/* The host has 4,096 ptys in all by default. */
+	return or_errno(mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
+			      "ptmxmode=666,mode=620,max=16"));
+}
+
+/*
+ * A read-only mount does not stop connect() on a socket or open() on a FIFO. An overlay has inodes
+ * of its own, so in one for each sandbox those lead neither to the host nor to another sandbox.
+ */
+int view_mount_overlays(const struct view_plan *plan)
+{
+	EACH_PATH(path, plan->overlaid)
+		if (chdir(path) < 0 ||
+		    mount("overlay", path, "overlay", MS_RDONLY | MS_NOSUID | MS_NODEV,
+			  "lowerdir=.:" ROOT_EMPTY_FOLDER) < 0)
+			return -errno;
+	return 0;
+}
+
+static int make_scratch(uint64_t bytes, unsigned owner, struct scratch_fds *ret)
+{
+	AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+	int rc = context < 0 ? -errno : scratch_configure(context, bytes);
+	if (rc < 0)
+		return rc;
+	if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+		return -errno;
+	AUTO_CLOSE int top =
+		fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+	if (top < 0 || move_mount(top, "", AT_FDCWD, AGENT_WORK_DIR, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		return -errno;
+
+	mode_t mask = umask(0);
+	for (size_t i = 0; i < ARRAY_LEN(scratch_places); i++) {
+		const char *folder = scratch_places[i].folder;
+		if (mkdir(folder, scratch_places[i].mode) < 0 || chown(folder, owner, owner) < 0 ||
+		    bind(folder, scratch_places[i].place) < 0)
+			return -errno;
+	}
+	umask(mask);
+	*ret = (struct scratch_fds){ fd_move(&top), fd_move(&context) };
+	return 0;
+}
+
+static int put_back(int copy_fd, const char *path)
+{
+	struct stat info;
+	if (fstat(copy_fd, &info) < 0 ||
+	    (S_ISDIR(info.st_mode) ? mkdir(path, 0755) : mknod(path, S_IFREG, 0)) < 0)
+		return -errno;
+	return or_errno(move_mount(copy_fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH));
+}
+
+int view_mount_scratch(const struct view_plan *plan, uint64_t bytes, unsigned owner,
+		       struct scratch_fds *ret)
+{
+	/* The caller exits after a failure, and closes these copies with all else after success. */
+	int copies[MAX_CARRIED];
+	const char *paths[MAX_CARRIED];
+	size_t count = 0;
+	EACH_PATH(path, plan->carried) {
+		if (count == MAX_CARRIED)
+			return -E2BIG;
+		paths[count] = path;
+		copies[count] = open_tree(AT_FDCWD, path,
+					  OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+		if (copies[count++] < 0)
+			return -errno;
+	}
+	int rc = make_scratch(bytes, owner, ret);
+	for (size_t i = 0; rc == 0 && i < count; i++)
+		rc = put_back(copies[i], paths[i]);
+	return rc;
+}

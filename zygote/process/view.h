@@ -1,0 +1,27 @@
+/*
+ * A cell while it is built, and a template. What each sandbox mounts over the pool's root: its own
+ * /proc, ptys, scratch, and copies of the operator's mounts. All return -errno.
+ */
+#pragma once
+
+#include "protocol/settings.h"
+
+/* Worked out once for each pool. Each list is paths, one after another, each with its NUL. */
+struct view_plan {
+	struct buf masked_files;
+	struct buf masked_folders;
+	struct buf overlaid; /* the operator's mounts that are folders */
+	struct buf carried;  /* what the root has where scratch goes, such as a venv in /tmp */
+};
+
+struct scratch_fds {
+	int mount_fd;
+	int context_fd;
+};
+
+int view_make_plan(const struct pool_settings *pool, struct view_plan *ret);
+int view_mount_proc(const struct view_plan *plan);
+int view_mount_ptys(void);
+int view_mount_overlays(const struct view_plan *plan);
+int view_mount_scratch(const struct view_plan *plan, uint64_t bytes, unsigned owner,
+		       struct scratch_fds *ret);

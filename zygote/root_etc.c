@@ -1,0 +1,78 @@
+/* A zygote, as it starts, with the supervisor's privileges. The root's /etc, and its bit of /sys.
+ */
+#include "zygote/root.h"
+
+#include "base/text.h"
+#include "zygote/agent/agent.h"
+#include "zygote/environment.h"
+#include "zygote/tree.h"
+
+#include <glob.h>
+
+static const char *const generated[][2] = {
+	{ "/etc/passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n"
+			 "sandbox:x:1000:1000:sandbox:" AGENT_HOME_DIR ":/bin/bash\n"
+			 "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n" },
+	{ "/etc/group", "root:x:0:\nsandbox:x:1000:\nnogroup:x:65534:\n" },
+	{ "/etc/hostname", ENVIRONMENT_HOSTNAME "\n" },
+	{ "/etc/hosts", "127.0.0.1 localhost\n127.0.0.1 " ENVIRONMENT_HOSTNAME
+			"\n::1 ip6-localhost ip6-loopback\n" },
+	{ "/etc/nsswitch.conf",
+	  "passwd: files\ngroup: files\nhosts: files\nservices: files\nprotocols: files\n" },
+	{ "/etc/resolv.conf", "" },
+	{ "/etc/timezone", "Etc/UTC\n" },
+};
+
+/* What programs under /usr need in order to work. None of it names the host or holds a secret. */
+static const char *const copied[] = {
+	"/etc/alternatives",
+	"/etc/ld.so.cache",
+	"/etc/os-release",
+	"/etc/debian_version",
+	"/etc/fonts",
+	"/etc/mime.types",
+	"/etc/protocols",
+	"/etc/services",
+	"/etc/magic",
+	"/etc/locale.alias",
+	"/etc/terminfo",
+	"/etc/matplotlibrc",
+	"/etc/ssl/openssl.cnf",
+	"/etc/ssl/certs/ca-certificates.crt",
+	"/etc/python3",
+	"/etc/python3.*/sitecustomize.py",
+	"/etc/java-*/*.cfg",
+	"/etc/java-*/*.properties",
+	"/etc/java-*/security/java.*",
+	"/etc/java-*/security/*.policy",
+	"/etc/java-*/security/policy",
+	"/etc/R/Renviron",
+	"/etc/R/Makeconf",
+	"/etc/R/ldpaths",
+	"/etc/ImageMagick-*",
+};
+
+void root_add_generated(int root_fd, const struct zygote_launch *launch)
+{
+	for (size_t i = 0; i < ARRAY_LEN(generated); i++)
+		tree_add_file(root_fd, generated[i][0], span_of(generated[i][1]), 0644);
+	tree_add_link(root_fd, "/etc/localtime", "/usr/share/zoneinfo/Etc/UTC");
+	tree_add_link(root_fd, "/etc/mtab", "/proc/self/mounts");
+
+	/* glibc counts processors here, and default thread and process pools follow its count. */
+	char range[32];
+	(void)text_format(range, sizeof range, "0-%u\n", environment_cpu_count(launch) - 1);
+	tree_add_file(root_fd, "/sys/devices/system/cpu/online", span_of(range), 0444);
+}
+
+void root_add_host_etc(int root_fd)
+{
+	for (size_t i = 0; i < ARRAY_LEN(copied); i++) {
+		glob_t found;
+		if (glob(copied[i], GLOB_NOSORT, NULL, &found) != 0)
+			continue;
+		for (size_t j = 0; j < found.gl_pathc; j++)
+			tree_copy(root_fd, found.gl_pathv[j], found.gl_pathv[j], true);
+		globfree(&found);
+	}
+}

@@ -1,0 +1,1 @@
+"""sandpool's Python runtime. In a sandbox this package is `_sandpool`."""

@@ -1,0 +1,150 @@
+/*
+ * A Python template, with capabilities in its pool's user namespace, and each worker until it has
+ * none. It trusts the cells that send it orders: no code has run in them yet.
+ */
+#include "zygote/runtimes/python/fork.h"
+
+#include "base/io.h"
+#include "protocol/channel.h"
+#include "zygote/agent/agent.h"
+#include "zygote/confine.h"
+#include "zygote/environment.h"
+#include "zygote/process/pool.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/wait.h>
+
+struct worker {
+	struct span lock_filter;
+	int fds[IO_MAX_FDS];
+	size_t fd_count;
+};
+
+static int wait_for_init(void *state)
+{
+	(void)state;
+	while (getppid() != 1)
+		sched_yield();
+	return getpid() == AGENT_FORKED_WORKER_PID ? 0 : -ESRCH;
+}
+
+static int join_cgroup(void *state)
+{
+	struct worker *worker = state;
+	return confine_join_cgroup(worker->fds + ORDER_CGROUP, worker->fd_count - ORDER_CGROUP);
+}
+
+static int join_namespaces(void *state)
+{
+	const int namespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC |
+			       CLONE_NEWUTS | CLONE_NEWCGROUP;
+	if (setns(((struct worker *)state)->fds[ORDER_PIDFD], namespaces) < 0)
+		return -errno;
+	return or_errno(chdir(AGENT_WORK_DIR));
+}
+
+static int take_uid(void *state)
+{
+	(void)state;
+	return confine_become(ENVIRONMENT_UID);
+}
+
+static int drop_capabilities(void *state)
+{
+	(void)state;
+	return confine_drop_capabilities();
+}
+
+static int limit_resources(void *state)
+{
+	(void)state;
+	return confine_limit_resources();
+}
+
+static int lock_filter(void *state)
+{
+	return confine_load_filter(((struct worker *)state)->lock_filter);
+}
+
+static int close_the_rest(void *state)
+{
+	struct worker *worker = state;
+	static const int to[] = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, AGENT_RUNTIME_FD };
+	return io_keep_only(worker->fds, to, ARRAY_LEN(to));
+}
+
+static const struct confine_step steps[] = {
+	{ "join-cgroup",
+	  join_cgroup }, /* first: while it has the zygote's uid, and before it copies pages */
+	{ "join-namespaces", join_namespaces },
+	{ "take-uid", take_uid },
+	{ "drop-capabilities", drop_capabilities }, /* no exec follows to do it */
+	{ "limit-resources", limit_resources },
+	{ "lock-filter", lock_filter }, /* forbids the steps above */
+	{ "wait-for-init",
+	  wait_for_init }, /* until the go-between, which shares the template's memory, is gone */
+	{ "close-the-rest", close_the_rest }, /* close-on-exec does nothing for a fork */
+};
+
+static void confine(struct worker *worker)
+{
+	char why[256];
+	if (confine_take_steps(steps, ARRAY_LEN(steps), worker, why, sizeof why) == 0)
+		return;
+	struct buf frame = { 0 };
+	size_t mark = frame_begin(&frame, FRAME_BROKEN);
+	frame_add(&frame, span_of(why));
+	frame_end(&frame, mark);
+	(void)io_write_all(worker->fds[ORDER_RUNTIME], frame.data, frame.size);
+	_exit(EXIT_FAILURE);
+}
+
+/*
+ * Returns true in a new child of the cell's init, so that init reports its end and it owes the
+ * template nothing. A go-between forks it and exits at once; being a vfork, it copies no page
+ * table. The fork itself is libc's, which keeps the thread id and the atfork handlers right.
+ */
+__attribute__((noinline)) static bool fork_orphan(void)
+{
+	/* NOLINTBEGIN(clang-analyzer-unix.Vfork,clang-analyzer-security.insecureAPI.vfork) */
+	pid_t between = vfork();
+	if (between == 0) {
+		/* A session of its own: signals to a process group must not reach other sandboxes.
+		 */
+		if (setsid() > 0 && fork() == 0)
+			return true;
+		_exit(EXIT_SUCCESS);
+	}
+	/* NOLINTEND(clang-analyzer-unix.Vfork,clang-analyzer-security.insecureAPI.vfork) */
+	if (between > 0)
+		(void)TEMP_FAILURE_RETRY(waitpid(between, NULL, 0));
+	return false;
+}
+
+uint64_t fork_serve(const struct fork_hooks *hooks)
+{
+	struct buf filter = { 0 };
+	CHECK(io_read_file(AT_FDCWD, CONFINE_LOCK_PATH, 32 * KIB, &filter) == 0);
+	struct worker worker = { .lock_filter = buf_span(&filter) };
+
+	for (;;) {
+		struct fork_order order;
+		if (io_receive_fds(TEMPLATE_FD, &order, sizeof order, worker.fds,
+				   &worker.fd_count) != sizeof order)
+			_exit(EXIT_SUCCESS);
+
+		/* If this fails, poolmgr sees the runtime's socket close, and destroys the cell. */
+		if (worker.fd_count >= ORDER_CGROUP &&
+		    setns(worker.fds[ORDER_PIDFD], CLONE_NEWPID) == 0) {
+			hooks->before();
+			if (fork_orphan()) {
+				confine(&worker);
+				return order.flags;
+			}
+			hooks->in_parent();
+		}
+		while (worker.fd_count > 0)
+			close(worker.fds[--worker.fd_count]);
+	}
+}

@@ -1,0 +1,270 @@
+/*
+ * The Python runner's C half, for the stable ABI, so that one build serves every Python from 3.9.
+ * It runs in a template and in its workers. In a worker it has no more privilege than the code.
+ */
+#define Py_LIMITED_API 0x03090000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "base/io.h"
+#include "protocol/channel.h"
+#include "zygote/agent/agent.h"
+#include "zygote/runtimes/python/fork.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+enum {
+	FIRST_READ_BYTES = 4096
+};
+
+/* Who the channel belongs to: code may fork, or close the descriptor and open another there. */
+static struct {
+	pid_t pid;
+	ino_t inode;
+} owner;
+
+static PyObject *raise_errno(int rc)
+{
+	errno = -rc;
+	return PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *fork_workers(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	uint64_t flags = fork_serve(&(struct fork_hooks){ PyOS_BeforeFork, PyOS_AfterFork_Parent });
+	PyOS_AfterFork_Child();
+	return PyLong_FromUnsignedLongLong(flags);
+}
+
+static PyObject *claim_channel(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	struct stat info;
+	if (fstat(AGENT_RUNTIME_FD, &info) < 0 || fcntl(AGENT_RUNTIME_FD, F_SETFD, FD_CLOEXEC) < 0)
+		return raise_errno(-errno);
+	owner.pid = getpid();
+	owner.inode = info.st_ino;
+	Py_RETURN_NONE;
+}
+
+static bool channel_is_open(void)
+{
+	struct stat info;
+	return fstat(AGENT_RUNTIME_FD, &info) == 0 && S_ISSOCK(info.st_mode) &&
+	       info.st_ino == owner.inode;
+}
+
+static PyObject *owns_channel(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	return PyBool_FromLong(getpid() == owner.pid && channel_is_open());
+}
+
+static PyObject *take_strings(struct frame *frame, uint64_t count)
+{
+	PyObject *list = PyList_New(0);
+	for (; list && count > 0 && frame_has_more(frame); count--) {
+		struct span field = frame_take(frame);
+		PyObject *text =
+			PyUnicode_DecodeFSDefaultAndSize(field.data, (Py_ssize_t)field.size);
+		if (!text || PyList_Append(list, text) < 0)
+			Py_CLEAR(list);
+		Py_XDECREF(text);
+	}
+	return list;
+}
+
+static PyObject *job_to_tuple(struct frame *frame)
+{
+	struct frame_job job;
+	frame_take_job(frame, &job);
+	if (frame->type != FRAME_JOB || frame->bad)
+		return raise_errno(-EBADMSG);
+	PyObject *args = take_strings(frame, job.arg_count);
+	PyObject *lease_env = take_strings(frame, job.lease_env_count);
+	PyObject *env = take_strings(frame, UINT64_MAX);
+	return Py_BuildValue("KKKKy#NNN", job.kind, job.flags, job.seed, job.millicpus,
+			     job.code.data, (Py_ssize_t)job.code.size, args, lease_env, env);
+}
+
+static int read_frame(struct buf *input, struct frame *ret)
+{
+	for (;;) {
+		size_t wanted = max_u64(input->size, FIRST_READ_BYTES);
+		char *room = buf_reserve(input, wanted);
+		if (!room)
+			return -ENOMEM;
+		ssize_t count = read(AGENT_RUNTIME_FD, room, wanted);
+		if (count <= 0)
+			return count < 0 ? -errno : -EPIPE;
+		input->size += (size_t)count;
+		ssize_t size = frame_parse(buf_span(input), FRAME_MAX_BODY_BYTES, ret);
+		if (size != 0)
+			return size < 0 ? (int)size : 0;
+	}
+}
+
+static PyObject *receive(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	AUTO_BUF struct buf input = { 0 };
+	struct frame frame;
+	char *room = buf_reserve(&input, FIRST_READ_BYTES);
+	if (room)
+		memset(room, 0, FIRST_READ_BYTES); /* takes the page faults before the job comes */
+
+	for (;;) {
+		PyThreadState *thread = PyEval_SaveThread();
+		int rc = read_frame(&input, &frame);
+		PyEval_RestoreThread(thread);
+		if (rc != -EINTR)
+			return rc < 0 ? raise_errno(rc) : job_to_tuple(&frame);
+		/* A handler that an earlier cell left must not end the lease by raising. */
+		if (PyErr_CheckSignals() < 0)
+			PyErr_Clear();
+	}
+}
+
+static PyObject *parse(PyObject *module, PyObject *bytes)
+{
+	(void)module;
+	char *data;
+	Py_ssize_t size;
+	struct frame frame;
+	if (PyBytes_AsStringAndSize(bytes, &data, &size) < 0)
+		return NULL;
+	if (frame_parse((struct span){ data, (size_t)size }, FRAME_MAX_BODY_BYTES, &frame) <= 0)
+		return raise_errno(-EBADMSG);
+	return job_to_tuple(&frame);
+}
+
+static PyObject *send_frame(PyObject *module, PyObject *args)
+{
+	(void)module;
+	int type;
+	PyObject *fields;
+	int fd = AGENT_RUNTIME_FD;
+	if (!PyArg_ParseTuple(args, "iO|i", &type, &fields, &fd))
+		return NULL;
+	Py_ssize_t count = PySequence_Size(fields);
+	if (count < 0)
+		return NULL;
+
+	AUTO_BUF struct buf frame = { 0 };
+	size_t mark = frame_begin(&frame, (enum frame_type)type);
+	for (Py_ssize_t i = 0; i < count; i++) {
+		char *data;
+		Py_ssize_t size;
+		PyObject *field = PySequence_GetItem(fields, i);
+		int rc = field ? PyBytes_AsStringAndSize(field, &data, &size) : -1;
+		bool fits = rc == 0 && frame.size + (size_t)size < FRAME_MAX_BODY_BYTES;
+		if (fits)
+			frame_add(&frame, (struct span){ data, (size_t)size });
+		Py_XDECREF(field);
+		if (!fits)
+			return rc < 0 ? NULL : raise_errno(-EMSGSIZE);
+	}
+	frame_end(&frame, mark);
+	/* The GIL stays held, so frames from two threads cannot interleave. */
+	int rc = frame.failed        ? -ENOMEM
+		 : channel_is_open() ? io_write_all(fd, frame.data, frame.size)
+				     : -EBADF;
+	if (rc < 0)
+		return raise_errno(rc);
+	Py_RETURN_NONE;
+}
+
+static PyObject *write_file(PyObject *module, PyObject *args)
+{
+	(void)module;
+	const char *path;
+	const char *data;
+	Py_ssize_t size;
+	if (!PyArg_ParseTuple(args, "sy#", &path, &data, &size))
+		return NULL;
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0644);
+	return PyBool_FromLong(fd >= 0 && io_write_all(fd, data, (size_t)size) == 0);
+}
+
+static PyObject *flush_c_streams(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	(void)fflush(NULL);
+	Py_RETURN_NONE;
+}
+
+static PyObject *exit_fully(PyObject *module, PyObject *code)
+{
+	(void)module;
+	Py_Exit((int)PyLong_AsLong(code));
+}
+
+/* Runs one (code, namespace), and returns the exception that it raised, or None. */
+static PyObject *evaluate(PyObject *program)
+{
+	PyObject *namespace = PyTuple_GetItem(program, 1);
+	PyObject *result =
+		namespace ? PyEval_EvalCode(PyTuple_GetItem(program, 0), namespace, namespace)
+			  : NULL;
+	if (result) {
+		Py_DECREF(result);
+		Py_RETURN_NONE;
+	}
+	PyObject *type;
+	PyObject *error;
+	PyObject *traceback;
+	PyErr_Fetch(&type, &error, &traceback);
+	PyErr_NormalizeException(&type, &error, &traceback);
+	if (traceback)
+		PyException_SetTraceback(error, traceback);
+	Py_XDECREF(type);
+	Py_XDECREF(traceback);
+	return error;
+}
+
+/* While a generator is suspended its frames are off the stack, so the code sees none of ours. */
+static PyObject *drive(PyObject *module, PyObject *args)
+{
+	(void)module;
+	PyObject *resume = PyObject_GetAttrString(PyTuple_GetItem(args, 0), "send");
+	PyObject *outcome = Py_BuildValue("");
+	while (resume && outcome) {
+		PyObject *program = PyObject_CallFunctionObjArgs(resume, outcome, NULL);
+		Py_CLEAR(outcome);
+		if (program) {
+			outcome = evaluate(program);
+			Py_DECREF(program);
+		}
+	}
+	Py_XDECREF(resume);
+	Py_XDECREF(outcome);
+	if (!PyErr_ExceptionMatches(PyExc_StopIteration))
+		return NULL;
+	PyErr_Clear();
+	Py_RETURN_NONE;
+}
+
+/* native.pyi says what each does. */
+static PyMethodDef functions[] = {
+	{ "fork_workers", fork_workers, METH_NOARGS, NULL },
+	{ "claim_channel", claim_channel, METH_NOARGS, NULL },
+	{ "owns_channel", owns_channel, METH_NOARGS, NULL },
+	{ "receive", receive, METH_NOARGS, NULL },
+	{ "parse", parse, METH_O, NULL },
+	{ "send", send_frame, METH_VARARGS, NULL },
+	{ "write_file", write_file, METH_VARARGS, NULL },
+	{ "flush_c_streams", flush_c_streams, METH_NOARGS, NULL },
+	{ "exit_fully", exit_fully, METH_O, NULL },
+	{ "drive", drive, METH_VARARGS, NULL },
+	{ NULL, NULL, 0, NULL },
+};
+
+static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "native", .m_size = -1,
+				  .m_methods = functions };
+
+PyMODINIT_FUNC PyInit_native(void)
+{
+	return PyModule_Create(&definition);
+}

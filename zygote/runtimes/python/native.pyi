@@ -1,0 +1,48 @@
+"""The runner's C half: see native.c."""
+
+from types import CodeType
+from typing import Generator, NoReturn, Optional, Sequence
+
+# kind, flags, seed, millicpus, code, args, the lease's environment, the job's
+Job = tuple[int, int, int, int, bytes, list[str], list[str], list[str]]
+Programs = Generator[tuple[CodeType, dict[str, object]], Optional[BaseException], None]
+
+
+def fork_workers() -> int:
+    """Serve as a template. Returns only in a confined worker, with its order's flags."""
+
+
+def claim_channel() -> None:
+    """Note that this process speaks for the runtime."""
+
+
+def owns_channel() -> bool:
+    """False in a child that the code forked, and once the code has closed the channel."""
+
+
+def receive() -> Job:
+    """Wait for the next job."""
+
+
+def parse(frame: bytes) -> Job:
+    """Decode a job as receive() does."""
+
+
+def send(kind: int, fields: Sequence[bytes], fd: int = ...) -> None:
+    """Write one frame."""
+
+
+def write_file(path: str, data: bytes) -> bool:
+    """Replace a file's content, and say whether that worked."""
+
+
+def flush_c_streams() -> None:
+    """Flush what C extensions have printed."""
+
+
+def exit_fully(code: int) -> NoReturn:
+    """Leave through the interpreter's own, slow, shutdown."""
+
+
+def drive(programs: Programs, *ignored: object) -> None:
+    """Run each program that is yielded, and send back what it raised."""

@@ -1,0 +1,70 @@
+"""A template or a worker, from the interpreter's start until it waits for a job.
+
+It trusts the operator's `preload`. No job has been seen when any of this runs.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from types import MethodType
+
+from . import cell, inherited, native, randomness, warmup, worker
+
+TEMPLATE_FD = 3
+MAKE_HURRY = 1
+
+
+class _Detach(BaseException):
+    """Unwinds every frame of ours, so that the interpreter calls sys.excepthook from none."""
+
+
+def _load(preload: str) -> None:
+    del sys.path[0]
+    for name in filter(None, preload.split(",")):
+        try:
+            __import__(name)
+        except BaseException as error:
+            sys.exit(f"cannot preload {name}: {type(error).__name__}: {error}. "
+                     f"Install it for {sys.executable}, or correct `preload`")
+
+
+def _fork_workers() -> bool:
+    """Returns in each worker, and says whether a request is already waiting for it."""
+    warmup.prepare_template()
+    cell.prepare()
+    gc.collect()
+    generators = randomness.find_generators()
+    legacy = inherited.Legacy(ours=TEMPLATE_FD)
+    inherited.refuse_what_forks_would_share()
+    # Frozen objects are never visited, so no collection in a worker copies their pages.
+    gc.freeze()
+    os.write(TEMPLATE_FD, sys.version.split()[0].encode())
+
+    flags = native.fork_workers()
+    legacy.renew()
+    randomness.reseed(generators)
+    return bool(flags & MAKE_HURRY)
+
+
+def _serve(role: str, excepthook: warmup.ExceptHook) -> native.Programs:
+    sys.excepthook = excepthook
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        vars(sys).pop(name, None)
+    worker.prepare()
+    hurry = True
+    if role == "template":
+        hurry = _fork_workers()
+    else:
+        cell.prepare()
+    native.claim_channel()
+    if not hurry:
+        yield from warmup.rehearse()
+    yield from worker.serve()
+
+
+def main(role: str, preload: str) -> None:
+    _load(preload)
+    sys.excepthook = MethodType(native.drive, _serve(role, sys.excepthook))
+    raise _Detach

@@ -1,0 +1,125 @@
+"""A template and its workers, before any job. Pays ahead for what every job would wait for.
+
+After a fork each page is copied when it is first written, and those faults are most of a small
+job's time. So a waiting worker runs a fixed program along the path that a real one will take.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+from . import native, script, worker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import TracebackType
+    from typing import Any, Callable, Optional
+
+    ExceptHook = Callable[[type[BaseException], BaseException, Optional[TracebackType]], Any]
+
+FRAME_JOB = 8
+SPECIALIZING_ROUNDS = 12
+
+# What short programs import most. Each would take longer to import than such a program runs.
+_COMMON_MODULES = (
+    "bisect", "collections", "functools", "heapq", "itertools", "json", "math", "re", "string",
+    "time", "typing",
+)
+
+_PLAIN = b'''
+import sys
+
+class Point:
+    def __init__(self, x):
+        self.x = x
+
+def scale(points, by=2.5):
+    return {f"p{p.x}": p.x * by for p in points if p.x % 2}
+
+rows = sorted(scale([Point(n) for n in range(6)]).items())
+for name, value in rows:
+    print(name.upper(), value, len(rows), sum((1, 2)))
+try:
+    print(", ".join(map(str, rows)), [rows[0]], {3}, "%d" % 4)
+finally:
+    del rows
+'''
+
+_NUMPY = b'''
+import numpy
+grid = numpy.arange(12.0).reshape(3, 4)
+print(grid @ grid.T, numpy.sort(grid[grid > 2]).mean(), numpy.array([3, 1]).sum())
+'''
+
+_PANDAS = b'''
+import io, pandas
+trips = pandas.read_csv(io.StringIO("city,km,fare\\nOslo,4,9.5\\nLima,7,3.0\\nOslo,2,6.5\\n"))
+rates = pandas.DataFrame({"city": ["Lima", "Oslo"], "tax": [18, 25]})
+both = trips.merge(rates, on="city").sort_values("km")
+print(both.groupby("city")["km"].sum(), both[both.km > 2].fare.mean())
+print(both.describe().loc["max"].to_dict(), both)
+'''
+
+# Too slow to repeat in each worker, but it loads fonts and lazy modules for them all.
+_PYPLOT = b'''
+import io, matplotlib.pyplot as pyplot
+figure, axes = pyplot.subplots(figsize=(2, 2))
+axes.plot([1, 3, 2], label="a")
+axes.legend()
+figure.savefig(io.BytesIO(), format="png")
+pyplot.close(figure)
+'''
+
+_LIBRARIES = (("numpy", _NUMPY), ("pandas", _PANDAS))
+
+
+def _job_frame(source: bytes) -> bytes:
+    body = b"".join(len(field).to_bytes(4, "little") + field for field in [bytes(8)] * 6 + [source])
+    return len(body).to_bytes(4, "little") + FRAME_JOB.to_bytes(4, "little") + body
+
+
+_frames = [_job_frame(_PLAIN)]
+
+
+def _exercise(source: bytes, rounds: int) -> bool:
+    """Lets a library finish its lazy imports, and the interpreter specialize its code."""
+    try:
+        code = compile(source, "<warm-up>", "exec", dont_inherit=True)
+        for _ in range(rounds):
+            exec(code, {"print": lambda *values: [str(value) for value in values]})
+    except Exception:  # Some version that this program does not suit: its jobs are only slower.
+        return False
+    return True
+
+
+def prepare_template() -> None:
+    for name in _COMMON_MODULES:
+        __import__(name)
+    _exercise(_PLAIN, SPECIALIZING_ROUNDS)
+    for name, source in _LIBRARIES:
+        if name in sys.modules and _exercise(source, SPECIALIZING_ROUNDS):
+            _frames.insert(0, _job_frame(source))
+    if "matplotlib.pyplot" in sys.modules:
+        _exercise(_PYPLOT, 1)
+
+
+def rehearse() -> native.Programs:
+    """Leaves no output, file or global behind."""
+    output = os.dup(1)
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    for frame in _frames:
+        gc.freeze()
+        job = native.parse(frame)
+        worker.bind(job)
+        yield from script.run(job[4])
+        script.flush_streams()
+        script.release_objects(len(sys.modules))
+        worker.done(0, nowhere)
+        script.new_main(is_script=True)
+    os.unlink(script.PATH)
+    os.dup2(output, 1)
+    os.close(output)
+    os.close(nowhere)

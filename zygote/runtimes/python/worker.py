@@ -1,0 +1,167 @@
+"""A worker, fully confined. Takes jobs from poolmgr and runs them as scripts or as cells."""
+
+from __future__ import annotations
+
+import _signal
+import gc
+import io
+import os
+import sys
+
+from . import cell, native, randomness, script
+
+FRAME_READY = 16
+FRAME_DONE = 18
+JOB_CELL = 1
+JOB_IN_LEASE = 1
+JOB_SEEDED = 2
+JOB_HAS_FILES = 4
+
+_told_cpus = os.cpu_count() or 2
+
+
+def prepare() -> None:
+    """Once for each interpreter: makes it look as `python main.py` leaves it."""
+    sys.path.insert(0, script.FOLDER)
+    sys.argv = ["main.py"]
+    if hasattr(sys, "orig_argv"):
+        sys.orig_argv = [sys.executable, "main.py"]
+    script.new_main(is_script=True)
+
+
+def _set_env(entries: list[str]) -> dict[str, str | None]:
+    """Returns what was there before."""
+    before: dict[str, str | None] = {}
+    for entry in entries:
+        name, _, value = entry.partition("=")
+        before.setdefault(name, os.environ.get(name))
+        os.environ[name] = value
+    if "TZ" in before:
+        import time
+
+        time.tzset()
+    return before
+
+
+def _restore_env(before: dict[str, str | None]) -> None:
+    for name, value in before.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _forget_shadowed_modules(warm_modules: frozenset[str]) -> None:
+    """A file beside the script wins over a library, even one that is imported already."""
+    sys.path_importer_cache.pop(script.FOLDER, None)
+    for entry in os.listdir(script.FOLDER):
+        name = entry.removesuffix(".py")
+        is_module = name != entry or os.path.exists(f"{script.FOLDER}/{entry}/__init__.py")
+        if is_module and name in warm_modules and name not in sys.builtin_module_names:
+            for loaded in [m for m in sys.modules if m.partition(".")[0] == name]:
+                if not str(getattr(sys.modules[loaded], "__file__", "")).startswith(script.FOLDER):
+                    del sys.modules[loaded]
+
+
+def bind(job: native.Job) -> None:
+    """Applies what a job may differ in, but for its environment."""
+    _, flags, seed, millicpus, _, args, _, _ = job
+    sys.argv[1:] = args
+    if flags & JOB_SEEDED:
+        randomness.seed(seed)
+    if flags & JOB_HAS_FILES:
+        _forget_shadowed_modules(frozenset(sys.modules))
+    if millicpus > _told_cpus * 1000:
+        count = -(-millicpus // 1000)
+        vars(os)["cpu_count"] = lambda: count
+
+
+def done(status: int, *fd: int) -> None:
+    native.send(FRAME_DONE, (status.to_bytes(8, "little"),), *fd)
+
+
+def _run_cell(source: bytes, namespace: dict[str, object]) -> int:
+    status = cell.run(source, namespace, native.send) << 8
+    script.flush_streams()
+    if not native.owns_channel():
+        os._exit(status >> 8)
+    return status
+
+
+def _run_script_in_lease(source: bytes) -> script.Run:
+    """In a child, so that it has the lease's warm imports and leaves the lease's state alone."""
+    try:
+        child = os.fork()
+    except OSError as error:
+        print(f"cannot start the script: {error}", file=sys.stderr)
+        return 1 << 8
+    if child:
+        return os.waitpid(child, 0)[1]
+
+    import atexit
+
+    atexit._clear()
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+    native.claim_channel()
+    os.chdir(script.FOLDER)
+    gc.freeze()  # The lease's objects are not this process's to finalize.
+    script.new_main(is_script=True)
+    known = len(sys.modules)
+    status = script.finish((yield from script.run(source)), known)
+    if os.WIFSIGNALED(status):
+        script.exit_with(status)
+    os._exit(os.WEXITSTATUS(status))
+
+
+def _renew_stdin() -> None:
+    """Drops what the last job's reader had buffered."""
+    if sys.stdin is sys.__stdin__:
+        try:
+            raw = io.FileIO(0, closefd=False)
+        except OSError:
+            return
+        raw.name = "<stdin>"
+        reader = io.TextIOWrapper(io.BufferedReader(raw), "utf-8", "surrogateescape", "\n")
+        vars(sys).update(stdin=reader, __stdin__=reader)
+
+
+def _serve_many(job: native.Job) -> native.Programs:
+    """A lease, or a single cell."""
+    _signal.signal(_signal.SIGINT, _ignore)
+    os.setpgid(0, 0)  # An interrupt goes to this group.
+    script.new_main(is_script=False)
+    namespace = vars(sys.modules["__main__"])
+    _set_env(job[6])
+    while True:
+        bind(job)
+        before = _set_env(job[7])
+        if job[0] == JOB_CELL:
+            status = _run_cell(job[4], namespace)
+        else:
+            status = yield from _run_script_in_lease(job[4])
+        _restore_env(before)
+        done(status)
+        _renew_stdin()
+        job = native.receive()
+
+
+def _ignore(signal_number: int, frame: object) -> None:
+    """Unlike SIG_IGN, a handler is not passed on to programs that the code starts."""
+
+
+def serve() -> native.Programs:
+    known = len(sys.modules)
+    gc.freeze()
+    native.send(FRAME_READY, ())
+    job = native.receive()
+    if job[0] == JOB_CELL or job[1] & JOB_IN_LEASE:
+        yield from _serve_many(job)
+
+    bind(job)
+    if job[6] or job[7]:
+        _set_env(job[6] + job[7])
+    status = script.finish((yield from script.run(job[4])), known)
+    if not native.owns_channel():
+        script.exit_with(status)
+    done(status)
+    native.receive()  # Exiting would take the CPU from the reply; the kill comes after it.
