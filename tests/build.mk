@@ -117,12 +117,15 @@ tidy/%:
 lint-python:
 	$(PYTHON) -m flake8
 
-# One run for each top folder, because their programs never import each other.
-TYPED = $(filter-out tests/% %/tests/%,$(call own_files,*.py))
-lint-types:
-	$(foreach folder,$(sort $(foreach file,$(TYPED),$(firstword $(subst /, ,$(file))))), \
-		$(PYTHON) -m mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy/$(folder) \
-			$(filter $(folder)/%,$(TYPED)) &&) true
+# The runtimes' modules import each other as they are laid out in a sandbox, so they are checked
+# there. Other programs never import across top folders.
+MYPY = $(PYTHON) -m mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy
+TYPED = $(filter-out tests/% zygote/runtimes/python/%, \
+	$(foreach file,$(call own_files,*.py),$(if $(findstring /tests/,$(file)),,$(file))))
+lint-types: all
+	$(MYPY) $(GUEST)/python
+	$(foreach top,$(sort $(foreach file,$(TYPED),$(firstword $(subst /, ,$(file))))), \
+		$(MYPY) $(filter $(top)/%,$(TYPED)) &&) true
 
 lint-shell:
 	shellcheck -x .ci/run $(call own_files,*.sh) $(wildcard ops/debian/post* ops/debian/pre*)

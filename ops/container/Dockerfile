@@ -1,0 +1,22 @@
+# From the top of the checkout: docker build -f ops/container/Dockerfile -t sandpool .
+# The container must be privileged; docs/install.md says why.
+FROM debian:12-slim AS build
+WORKDIR /src
+COPY ops/install-packages.sh ops/
+COPY ops/packages ops/packages
+RUN ops/install-packages.sh build && apt-get install -y --no-install-recommends dpkg-dev
+COPY . .
+RUN make -j"$(nproc)" deb
+
+FROM debian:12-slim
+COPY --from=build /src/build/sandpool_*.deb /tmp/
+# A fixed gid, which other containers add to their groups to reach the socket.
+RUN groupadd --system --gid 747 sandpool \
+    && useradd --system --gid sandpool --home-dir /nonexistent sandpool \
+    && apt-get update \
+    && apt-get install -y --no-install-recommends /tmp/sandpool_*.deb \
+        netbase nodejs python3-matplotlib python3-numpy python3-pandas tzdata \
+    && rm -rf /tmp/sandpool_*.deb /var/lib/apt/lists/*
+VOLUME ["/run/sandpool", "/var/log/sandpool"]
+ENTRYPOINT ["sandpool"]
+CMD ["serve"]

@@ -1,0 +1,30 @@
+#!/bin/sh
+# Usage: pack.sh FOLDER VERSION OUTPUT
+# Makes the Debian package from FOLDER/root, into which `make install PREFIX=/usr` has run.
+set -eu
+umask 022
+here=$(realpath "$(dirname "$0")")
+version=$2
+output=$(realpath "$3")
+cd "$1"
+
+install -d root/DEBIAN root/etc/sandpool root/etc/logrotate.d
+mv root/usr/share/sandpool/sandpool.ini root/etc/sandpool/
+mv root/usr/share/sandpool/sandpool.logrotate root/etc/logrotate.d/sandpool
+install -m 644 "$here/../../LICENSE" root/usr/share/doc/sandpool/copyright
+gzip -9n root/usr/share/man/man1/sandpool.1
+strip root/usr/bin/sandpool root/usr/libexec/sandpool/sandpool-*
+
+# dpkg-shlibdeps insists on a source package's control file.
+mkdir debian
+printf 'Source: sandpool\n\nPackage: sandpool\nArchitecture: any\n' >debian/control
+libraries=$(dpkg-shlibdeps -O root/usr/bin/sandpool root/usr/libexec/sandpool/sandpool-*)
+
+cd root
+sed -e "s/@VERSION@/$version/; s/@ARCHITECTURE@/$(dpkg --print-architecture)/" \
+	-e "s/@SIZE@/$(du -sk . | cut -f1)/; s/@LIBRARIES@/${libraries#*=}/" \
+	"$here/control" >DEBIAN/control
+find etc -type f -printf '/%p\n' | sort >DEBIAN/conffiles
+find usr -type f -exec md5sum {} + | sort -k2 >DEBIAN/md5sums
+install -m 755 "$here/postinst" "$here/prerm" "$here/postrm" DEBIAN/
+dpkg-deb --root-owner-group --build . "$output"
