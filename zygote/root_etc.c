@@ -44,7 +44,7 @@ static const char *const copied[] = {
 	"/etc/java-*/*.cfg",
 	"/etc/java-*/*.properties",
 	"/etc/java-*/security/java.*",
-	"/etc/java-*/security/*.policy",
+	"/etc/java-*/security/default.policy",
 	"/etc/java-*/security/policy",
 	"/etc/R/Renviron",
 	"/etc/R/Makeconf",
