@@ -30,3 +30,5 @@ $(GUEST)/python/_sandpool/%.py: zygote/runtimes/python/%.py
 
 all: $(GUEST)/bin/sandpool-init $(GUEST)/bin/sandpool-call $(NATIVE) $(GUEST_SCRIPTS) \
 	$(PYTHON_PACKAGE:%=$(GUEST)/python/_sandpool/%)
+
+test_agent_SOURCES := $(addprefix zygote/agent/,pattern.c tree.c command.c)
