@@ -77,7 +77,7 @@ static const struct setting fleet_rows[] = {
 static const struct setting pool_rows[] = {
 	{ "runtime", SETTING_CHOICE, POOL(runtime), "",
 	  "what runs a job's code", .choices = runtimes },
-	{ "interpreter", SETTING_ABSOLUTE_PATH, POOL(interpreter), "",
+	{ "interpreter", SETTING_PROGRAM, POOL(interpreter), "",
 	  .help = "the python, bash or node to use" },
 	{ "command", SETTING_COMMAND, POOL(command), "",
 	  .help = "the words to execute, with {file} for the code's path" },

@@ -16,10 +16,11 @@ enum setting_kind {
 	SETTING_QUANTITY, /* uint64_t */
 	SETTING_CHOICE,   /* an enum: the index of one of `choices` */
 	SETTING_FLAG, /* bool: `choices` has the words for false and true; yes and no serve too */
-	SETTING_TEXT, /* this and the next seven: a char array */
+	SETTING_TEXT, /* this and the next eight: a char array */
 	SETTING_WORD,
 	SETTING_PATH,
 	SETTING_ABSOLUTE_PATH,
+	SETTING_PROGRAM, /* an absolute path, or a bare name */
 	SETTING_ADDRESS,
 	SETTING_COMMAND,
 	SETTING_MODULES,

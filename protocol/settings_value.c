@@ -276,6 +276,8 @@ static int store_checked_text(const struct setting *setting, const char *value, 
 		value = "";
 	else if (setting->kind == SETTING_ADDRESS)
 		rc = check_address(value, why);
+	else if (setting->kind == SETTING_PROGRAM)
+		rc = check_path(value, strchr(value, '/') != NULL, why);
 	else if (setting->kind == SETTING_COMMAND)
 		rc = check_command(value, why);
 	return rc < 0 ? rc : store_text(value, field, setting->size, why);
