@@ -2,6 +2,8 @@
 #include "base/log.h"
 #include "clients/cli/commands.h"
 #include "clients/cli/flags.h"
+#include "clients/http/http.h"
+#include "clients/mcp/mcp.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -18,6 +20,8 @@ static const struct command {
 	{ "status", status_main, "show the pools and the fleet" },
 	{ "top", top_main, "watch them live" },
 	{ "image", image_main, "build a minimal root for a pool" },
+	{ "http", http_main, "serve HTTP, with routes for SandboxFusion, Dify and Piston" },
+	{ "mcp", mcp_main, "serve the Model Context Protocol on standard input and output" },
 };
 
 static void print_usage(FILE *to)

@@ -1,0 +1,278 @@
+/*
+ * A front door, unprivileged; trusts the daemon. Plain events, not a bufferevent: a request is
+ * written at once, without a turn of the loop, and a reply is read in large pieces.
+ */
+#include "clients/common/async_link.h"
+
+#include "base/io.h"
+#include "base/text.h"
+
+#include <sys/socket.h>
+
+#define READ_BYTES ((size_t)(64 * KIB))
+#define MAX_UNSENT_BYTES (4 * WIRE_MAX_MESSAGE_BYTES)
+
+struct async_link {
+	int fd;
+	struct event *readable, *writable;
+	struct buf input, output;
+	size_t sent; /* of `output` */
+	struct wire_scanner scanner;
+	struct async_call *calls;
+	uint32_t last_id;
+	bool broken;
+	bool dispatching; /* a callback may be running, so freeing has to wait */
+	bool doomed;
+};
+
+bool async_link_is_broken(const struct async_link *link)
+{
+	return link->broken;
+}
+
+void async_link_free(struct async_link *link)
+{
+	if (!link)
+		return;
+	if (link->dispatching) {
+		link->doomed = true;
+		return;
+	}
+	if (link->readable)
+		event_free(link->readable);
+	if (link->writable)
+		event_free(link->writable);
+	fd_close(&link->fd);
+	buf_free(&link->input);
+	buf_free(&link->output);
+	free(link);
+}
+
+/* An idle link holds no more memory than one read takes. */
+static void empty_buffer(struct buf *buf)
+{
+	if (buf->capacity > 2 * READ_BYTES)
+		buf_free(buf);
+	buf->size = 0;
+}
+
+/* A failure is also left for the reading side to find, which then fails the other calls. */
+static int flush(struct async_link *link)
+{
+	while (link->sent < link->output.size) {
+		ssize_t sent = send(link->fd, link->output.data + link->sent,
+				    link->output.size - link->sent, MSG_NOSIGNAL);
+		if (sent < 0 && (errno == EAGAIN || errno == EINTR)) {
+			event_add(link->writable, NULL);
+			return 0;
+		}
+		if (sent < 0) {
+			shutdown(link->fd, SHUT_RDWR);
+			return -EPIPE;
+		}
+		link->sent += (size_t)sent;
+	}
+	link->sent = 0;
+	empty_buffer(&link->output);
+	return 0;
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *link)
+{
+	(void)fd, (void)what;
+	(void)flush(link);
+}
+
+/* Where the list points to the call with this id; it points to NULL if there is none. */
+static struct async_call **find_call(struct async_link *link, uint64_t id)
+{
+	struct async_call **at = &link->calls;
+	while (*at && (*at)->id != id)
+		at = &(*at)->next;
+	return at;
+}
+
+static void copy_field(const msgpack_object *map, const char *key, char *out, size_t capacity)
+{
+	struct span text = wire_get_bytes(map, key);
+	(void)text_format(out, capacity, "%.*s", (int)text.size, text.size ? text.data : "");
+}
+
+static void deliver_reply(struct async_link *link, const struct wire_message *message)
+{
+	struct async_call **at = find_call(link, message->id);
+	struct async_call *call = *at;
+	if (!call)
+		return;
+	*at = call->next;
+	if (!message->error) {
+		call->on_reply(call, message->result, NULL);
+		return;
+	}
+	char code[64];
+	char text[2048];
+	copy_field(message->error, "code", code, sizeof code);
+	copy_field(message->error, "message", text, sizeof text);
+	call->on_reply(call, NULL,
+		       &(struct async_error){ code, text, wire_get_bool(message->error, "retry") });
+}
+
+/* The daemon sends requests only for host calls, which no door grants. */
+static void deliver(struct async_link *link, const struct wire_message *message)
+{
+	if (message->kind == WIRE_RESPONSE) {
+		deliver_reply(link, message);
+	} else if (message->kind == WIRE_NOTIFICATION && span_is(message->method, "output")) {
+		const msgpack_object *output = wire_at(message->params, 0);
+		struct async_call *call =
+			*find_call(link, wire_get_uint(output, "request", UINT64_MAX));
+		if (call && call->on_output)
+			call->on_output(call, output);
+	}
+}
+
+static int receive(struct async_link *link)
+{
+	char *room = buf_reserve(&link->input, READ_BYTES);
+	if (!room)
+		return -ENOMEM;
+	ssize_t got = read(link->fd, room, READ_BYTES);
+	if (got < 0 && (errno == EAGAIN || errno == EINTR))
+		return 0;
+	if (got <= 0)
+		return -EPIPE;
+	link->input.size += (size_t)got;
+
+	size_t used = 0;
+	while (!link->doomed && used < link->input.size) {
+		struct span rest = { link->input.data + used, link->input.size - used };
+		ssize_t size = wire_scan(&link->scanner, rest);
+		if (size == 0)
+			break;
+		struct wire_message message;
+		if (size < 0 || wire_decode((struct span){ rest.data, (size_t)size }, &message) < 0)
+			return -EBADMSG;
+		deliver(link, &message);
+		wire_message_free(&message);
+		used += (size_t)size;
+	}
+	if (used == link->input.size)
+		empty_buffer(&link->input);
+	else if (used > 0)
+		buf_consume(&link->input, used);
+	return 0;
+}
+
+static void fail_calls(struct async_link *link)
+{
+	static const struct async_error lost = {
+		"lost", "the connection to the daemon broke; the code may have started", false
+	};
+	link->broken = true;
+	event_del(link->readable);
+	event_del(link->writable);
+	fd_close(&link->fd);
+	while (link->calls && !link->doomed) {
+		struct async_call *call = link->calls;
+		link->calls = call->next;
+		call->on_reply(call, NULL, &lost);
+	}
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *context)
+{
+	(void)fd, (void)what;
+	struct async_link *link = context;
+	link->dispatching = true;
+	if (receive(link) < 0)
+		fail_calls(link);
+	link->dispatching = false;
+	if (link->doomed)
+		async_link_free(link);
+}
+
+struct async_link *async_link_new(struct event_base *base, int fd)
+{
+	struct async_link *link = calloc(1, sizeof *link);
+	if (!link) {
+		fd_close(&fd);
+		return NULL;
+	}
+	link->fd = fd;
+	link->readable = event_new(base, fd, EV_READ | EV_PERSIST, on_readable, link);
+	link->writable = event_new(base, fd, EV_WRITE, on_writable, link);
+	if (!link->readable || !link->writable || io_set_nonblocking(fd, true) < 0 ||
+	    event_add(link->readable, NULL) < 0) {
+		async_link_free(link);
+		return NULL;
+	}
+	return link;
+}
+
+int async_link_call(struct async_link *link, struct async_call *call, const char *method,
+		    struct span params)
+{
+	if (link->broken)
+		return -EPIPE;
+	if (link->output.size + params.size > MAX_UNSENT_BYTES)
+		return -ENOMEM;
+
+	size_t mark = link->output.size;
+	msgpack_packer packer = wire_packer(&link->output);
+	wire_begin_request(&packer, ++link->last_id, method);
+	buf_append(&link->output, params.data, params.size);
+	if (link->output.failed) {
+		link->output.failed = false;
+		link->output.size = mark;
+		return -ENOMEM;
+	}
+	/* The daemon would close the connection, and so end every other call and lease on it. */
+	struct span message = { link->output.data + mark, link->output.size - mark };
+	if (wire_scan(&(struct wire_scanner){ 0 }, message) <= 0) {
+		link->output.size = mark;
+		return -EMSGSIZE;
+	}
+
+	int rc = flush(link);
+	if (rc == 0 && call) {
+		call->id = link->last_id;
+		call->next = link->calls;
+		link->calls = call;
+	}
+	return rc;
+}
+
+const struct async_error *async_link_explain(int rc)
+{
+	static const struct async_error too_large = {
+		"too_large", "the request is too large or too deeply nested for the daemon", false
+	};
+	static const struct async_error closed = { "unavailable",
+						   "the daemon closed the connection", true };
+	static const struct async_error full = { "busy", "no memory is left for the request",
+						 true };
+	if (rc == -EMSGSIZE)
+		return &too_large;
+	return rc == -EPIPE ? &closed : &full;
+}
+
+void async_link_cancel(struct async_link *link, const struct async_call *call)
+{
+	AUTO_BUF struct buf params = { 0 };
+	msgpack_packer packer = wire_packer(&params);
+	msgpack_pack_map(&packer, 1);
+	wire_pack_text(&packer, "request");
+	msgpack_pack_uint32(&packer, call->id);
+	if (!params.failed)
+		(void)async_link_call(link, NULL, "cancel", buf_span(&params));
+}
+
+void async_link_pause(struct async_link *link, bool paused)
+{
+	if (link->broken)
+		return;
+	if (paused)
+		event_del(link->readable);
+	else
+		event_add(link->readable, NULL);
+}

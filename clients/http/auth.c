@@ -1,0 +1,111 @@
+/* sandpool http, unprivileged; trusts no header. Tenants' tokens are the daemon's to check. */
+#include "clients/http/auth.h"
+
+#include "base/io.h"
+#include "base/log.h"
+#include "clients/common/convert.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <strings.h>
+
+#define WHITE_SPACE " \t\r\n"
+
+static void hash_token(struct span token, unsigned char ret[SETTINGS_HASH_BYTES])
+{
+	CHECK(SHA256((const unsigned char *)token.data, token.size, ret) != NULL);
+}
+
+int auth_load_token(struct auth *auth, const char *path)
+{
+	AUTO_BUF struct buf text = { 0 };
+	int rc = io_read_file(AT_FDCWD, path, SETTINGS_SECRET_BYTES, &text);
+	if (rc < 0) {
+		log_error("cannot read the token in %s: %s", path, strerror(-rc));
+		return rc;
+	}
+	const char *start = text.data + strspn(text.data, WHITE_SPACE);
+	struct span token = { start, strcspn(start, WHITE_SPACE) };
+	const char *end = start + token.size;
+	if (token.size == 0 || end + strspn(end, WHITE_SPACE) != text.data + text.size) {
+		log_error("%s must hold one token, with no spaces in it; `openssl rand -hex 32` "
+			  "makes one",
+			  path);
+		return -EINVAL;
+	}
+	hash_token(token, auth->token_hash);
+	auth->has_token = true;
+	return 0;
+}
+
+/* What follows "SCHEME ", or NULL. */
+static const char *after_scheme(const char *header, const char *scheme)
+{
+	size_t size = strlen(scheme);
+	if (strncasecmp(header, scheme, size) != 0 || header[size] != ' ')
+		return NULL;
+	return header + size + strspn(header + size, " ");
+}
+
+/* Leaves `token` empty if the header holds none. In the Basic scheme it is the password. */
+static void read_authorization(const char *header, enum credential credential, struct buf *token)
+{
+	const char *bearer = after_scheme(header, "Bearer");
+	const char *basic = after_scheme(header, "Basic");
+	if (basic) {
+		const char *colon = NULL;
+		if (convert_decode_base64(span_of(basic), token) == 0)
+			colon = memchr(token->data, ':', token->size);
+		if (colon)
+			buf_consume(token, (size_t)(colon + 1 - token->data));
+		else
+			buf_free(token);
+	} else if (bearer || credential == CREDENTIAL_NO_SCHEME) {
+		buf_printf(token, "%s", bearer ? bearer : header);
+	}
+}
+
+static bool names_loopback(const char *host)
+{
+	struct in_addr ip;
+	if (inet_pton(AF_INET, host, &ip) == 1)
+		return ntohl(ip.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+	return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
+}
+
+/* A page can post to loopback, which sets Origin, or point its own name there, which sets Host. */
+static bool may_be_from_web_page(struct evhttp_request *request)
+{
+	const char *host = evhttp_request_get_host(request);
+	return evhttp_find_header(evhttp_request_get_input_headers(request), "Origin") ||
+	       (host && !names_loopback(host));
+}
+
+int auth_identify(const struct auth *auth, struct evhttp_request *request,
+		  enum credential credential, struct identity *ret)
+{
+	struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
+	const char *authorization = evhttp_find_header(headers, "Authorization");
+	const char *key = NULL;
+	/* Dify cannot leave its key out, so --no-auth alone has to overlook it. */
+	if (credential == CREDENTIAL_API_KEY && (auth->has_token || !auth->optional))
+		key = evhttp_find_header(headers, "X-Api-Key");
+
+	if (key)
+		buf_printf(&ret->token, "%s", key);
+	else if (authorization)
+		read_authorization(authorization, credential, &ret->token);
+	else if (auth->optional)
+		return may_be_from_web_page(request) ? -EPERM : 0;
+	if (ret->token.failed || ret->token.size == 0 || ret->token.size > SETTINGS_SECRET_BYTES)
+		return -EACCES;
+
+	hash_token(buf_span(&ret->token), ret->hash);
+	if (auth->has_token && CRYPTO_memcmp(ret->hash, auth->token_hash, sizeof ret->hash) == 0) {
+		buf_free(&ret->token);
+		*ret = (struct identity){ 0 };
+	}
+	return 0;
+}

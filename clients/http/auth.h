@@ -1,0 +1,35 @@
+/* sandpool http, unprivileged. Decides in whose name a request goes to the daemon. */
+#pragma once
+
+#include "base/bytes.h"
+#include "protocol/settings.h"
+
+#include <event2/http.h>
+
+/* Where a protocol's own clients put a token, besides the Bearer and Basic schemes. */
+enum credential {
+	CREDENTIAL_STANDARD,
+	CREDENTIAL_API_KEY,   /* X-Api-Key */
+	CREDENTIAL_NO_SCHEME, /* all of Authorization */
+};
+
+struct auth {
+	bool optional; /* --no-auth */
+	bool has_token;
+	unsigned char token_hash[SETTINGS_HASH_BYTES];
+};
+
+/* All zeroes is the server's own. */
+struct identity {
+	struct buf token; /* a tenant's, if the daemon accepts it */
+	unsigned char hash[SETTINGS_HASH_BYTES];
+};
+
+/* Reads --token-file. Logs its failures. */
+int auth_load_token(struct auth *auth, const char *path);
+/*
+ * Returns -EACCES if the request has no token and needs one, or -EPERM if it has none and may come
+ * from a web page. The caller frees ret->token, whatever the outcome.
+ */
+int auth_identify(const struct auth *auth, struct evhttp_request *request,
+		  enum credential credential, struct identity *ret);

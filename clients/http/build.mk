@@ -1,0 +1,11 @@
+# The server carries its OpenAPI file inside it.
+$(BUILD)/obj/clients/http/native.o: clients/http/openapi.json
+
+test_semver_SOURCES := clients/http/semver.c
+
+# Other projects' clients, for the tests of the drop-in routes and of MCP.
+TEST_CLIENTS := tests/node/node_modules/.installed
+E2E_NEEDS += $(TEST_CLIENTS)
+$(TEST_CLIENTS): tests/node/package.json
+	cd tests/node && npm install --silent
+	touch $@

@@ -1,0 +1,183 @@
+/*
+ * sandpool http, unprivileged; output is hostile bytes. The headers wait for the first event, so a
+ * request that is refused still gets its HTTP status.
+ */
+#include "clients/http/events.h"
+
+#include "clients/http/native.h"
+
+#define MAX_UNSENT_BYTES (256 * KIB)
+enum {
+	HEARTBEAT_S = 10,
+	MAX_CHARACTER_BYTES = 4
+};
+
+struct events {
+	struct event *heartbeat;
+	bool started;
+	bool paused;
+	/* For each stream whose last piece ended inside a character: an event with that start. */
+	json_t *held;
+};
+
+static void events_free(void *state)
+{
+	struct events *events = state;
+	if (events->heartbeat)
+		event_free(events->heartbeat);
+	json_decref(events->held);
+	free(events);
+}
+
+static void set_paused(struct exchange *exchange, bool paused)
+{
+	struct events *events = exchange->state;
+	if (events->paused == paused)
+		return;
+	events->paused = paused;
+	async_link_pause(exchange->link->wire, paused);
+	peer_set_waited_for(exchange->peer, paused);
+}
+
+static void on_flushed(struct evhttp_connection *connection, void *exchange)
+{
+	(void)connection;
+	set_paused(exchange, false);
+}
+
+static void send_text(struct exchange *exchange, struct span text)
+{
+	struct events *events = exchange->state;
+	if (!events->started) {
+		exchange_add_header(exchange, "Content-Type", EVENTS_TYPE);
+		exchange_add_header(exchange, "Cache-Control", "no-store");
+		exchange_add_header(exchange, "X-Accel-Buffering", "no");
+		evhttp_send_reply_start(exchange->request, HTTP_OK, NULL);
+		events->started = true;
+	}
+	struct evbuffer *chunk = evhttp_request_get_output_buffer(exchange->request);
+	evbuffer_add(chunk, text.data, text.size);
+	evhttp_send_reply_chunk_with_cb(exchange->request, chunk, on_flushed, exchange);
+	if (peer_unsent_bytes(exchange->peer) > MAX_UNSENT_BYTES)
+		set_paused(exchange, true);
+}
+
+/* Takes `data`. JSON escapes line breaks, so no output can pass for an event. */
+static void send_event(struct exchange *exchange, const char *name, json_t *data)
+{
+	AUTO_BUF struct buf text = { 0 };
+	buf_printf(&text, "event: %s\ndata: ", name);
+	json_request_dump(&text, data);
+	buf_append(&text, "\n\n", 2);
+	json_decref(data);
+	if (!text.failed)
+		send_text(exchange, buf_span(&text));
+}
+
+/* Keeps proxies from closing the stream of a quiet job. */
+static void on_heartbeat(evutil_socket_t fd, short what, void *context)
+{
+	(void)fd, (void)what;
+	struct exchange *exchange = context;
+	if (exchange->request)
+		send_text(exchange, span_of(":\n\n"));
+}
+
+/* How many bytes at the end begin a character that is not yet whole. */
+static size_t unfinished_bytes(struct span text)
+{
+	for (size_t back = 1; back < MAX_CHARACTER_BYTES && back <= text.size; back++) {
+		unsigned char byte = (unsigned char)text.data[text.size - back];
+		if ((byte & 0xc0) == 0x80)
+			continue;
+		size_t length = 1 + (size_t)(byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
+		return length > back ? back : 0;
+	}
+	return 0;
+}
+
+/* `source` is {stream, index}. */
+static void send_output(struct exchange *exchange, json_t *source, struct span bytes)
+{
+	json_t *event = json_copy(source);
+	json_object_set_new(event, "data", convert_text(bytes));
+	if (native_wants_base64(exchange))
+		json_object_set_new(event, "data" CONVERT_BASE64_SUFFIX, convert_base64(bytes));
+	send_event(exchange, "output", event);
+}
+
+static void on_output(struct exchange *exchange, const msgpack_object *output)
+{
+	struct events *events = exchange->state;
+	const msgpack_object *index = wire_get(output, "index");
+	json_auto_t *source =
+		json_pack("{s:o,s:o*}", "stream", convert_to_json(wire_get(output, "stream")),
+			  "index", index ? convert_to_json(index) : NULL);
+	AUTO_FREE char *key = json_dumps(source, JSON_COMPACT);
+
+	AUTO_BUF struct buf joined = { 0 };
+	struct span held =
+		convert_span(json_object_get(json_object_get(events->held, key), "data"));
+	struct span data = wire_get_bytes(output, "data");
+	buf_append(&joined, held.data, held.size);
+	buf_append(&joined, data.data, data.size);
+	json_object_del(events->held, key);
+
+	size_t whole = joined.size - unfinished_bytes(buf_span(&joined));
+	if (whole > 0)
+		send_output(exchange, source, (struct span){ joined.data, whole });
+	if (whole < joined.size) {
+		json_object_set_new(source, "data",
+				    json_stringn_nocheck(joined.data + whole, joined.size - whole));
+		json_object_set(events->held, key, source);
+	}
+}
+
+static void finish(struct exchange *exchange, const char *name, json_t *data)
+{
+	struct events *events = exchange->state;
+	const char *key;
+	json_t *held;
+	json_object_foreach(events->held, key, held)
+		send_output(exchange, held, convert_span(json_object_get(held, "data")));
+	send_event(exchange, name, data);
+	if (events->started)
+		exchange_end_chunks(exchange);
+	else
+		exchange_reply(exchange, HTTP_INTERNAL, NULL);
+}
+
+static void on_result(struct exchange *exchange, const msgpack_object *result)
+{
+	finish(exchange, "result", native_result(exchange, result));
+}
+
+static void on_error(struct exchange *exchange, const struct async_error *error)
+{
+	const struct events *events = exchange->state;
+	if (events->started)
+		finish(exchange, "error", native_error(error));
+	else
+		exchange_fail(exchange, error);
+}
+
+void events_call(struct exchange *exchange, const char *method, json_t *params)
+{
+	struct events *events = calloc(1, sizeof *events);
+	if (events) {
+		exchange->state = events;
+		exchange->free_state = events_free;
+		events->held = json_object();
+		events->heartbeat = event_new(exchange->server->links.base, -1, EV_PERSIST,
+					      on_heartbeat, exchange);
+	}
+	if (!events || !events->held || !events->heartbeat) {
+		json_decref(params);
+		exchange_fail(exchange, async_link_explain(-ENOMEM));
+		return;
+	}
+	event_add(events->heartbeat, &(struct timeval){ .tv_sec = HEARTBEAT_S });
+	exchange->on_output = on_output;
+	exchange->on_error = on_error;
+	exchange_call(exchange, method, params, on_result);
+}

@@ -1,0 +1,327 @@
+/* sandpool http, unprivileged; trusts no client. No body is parsed until its sender is known. */
+#include "clients/http/exchange.h"
+
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static const struct {
+	const char *code;
+	int status;
+} statuses[] = {
+	{ "bad_request", HTTP_BADREQUEST },  { "over_limit", HTTP_BADREQUEST },
+	{ "unknown_pool", HTTP_BADREQUEST }, { "denied", HTTP_FORBIDDEN },
+	{ "unknown_lease", HTTP_NOTFOUND },  { "not_found", HTTP_NOTFOUND },
+	{ "unknown_method", HTTP_NOTFOUND }, { "too_large", HTTP_ENTITYTOOLARGE },
+	{ "busy", HTTP_SERVUNAVAIL },        { "draining", HTTP_SERVUNAVAIL },
+	{ "unavailable", HTTP_SERVUNAVAIL }, { "cancelled", HTTP_SERVUNAVAIL },
+};
+
+static void exchange_free(struct exchange *exchange)
+{
+	if (exchange->free_state)
+		exchange->free_state(exchange->state);
+	json_decref(exchange->body);
+	links_return(&exchange->server->links, exchange->link);
+	LIST_REMOVE(exchange, entry);
+	free(exchange);
+}
+
+void exchange_abandon_all(struct server *server)
+{
+	for (struct exchange *at = LIST_FIRST(&server->exchanges), *next; at; at = next) {
+		next = LIST_NEXT(at, entry);
+		exchange_free(at);
+	}
+}
+
+const char *exchange_header(const struct exchange *exchange, const char *name)
+{
+	const char *value =
+		evhttp_find_header(evhttp_request_get_input_headers(exchange->request), name);
+	return value ? value : "";
+}
+
+void exchange_add_header(struct exchange *exchange, const char *name, const char *value)
+{
+	evhttp_add_header(evhttp_request_get_output_headers(exchange->request), name, value);
+}
+
+struct span exchange_raw_body(const struct exchange *exchange)
+{
+	struct evbuffer *input = evhttp_request_get_input_buffer(exchange->request);
+	const char *data = (const char *)evbuffer_pullup(input, -1);
+	return data ? (struct span){ data, evbuffer_get_length(input) } : span_of("");
+}
+
+bool exchange_parse_body(struct exchange *exchange, int status)
+{
+	AUTO_BUF struct buf problem = { 0 };
+	struct span text = exchange_raw_body(exchange);
+	exchange->body = text.size > 0 ? json_request_parse(text, &problem) : json_object();
+	if (json_is_object(exchange->body))
+		return true;
+	exchange_refuse(exchange, status, "%s",
+			problem.data ? problem.data : "the body must be a JSON object");
+	return false;
+}
+
+json_t *exchange_decode(struct span text, bool plus_is_space)
+{
+	AUTO_FREE char *copy = memchr(text.data, '\0', text.size) ? NULL : span_dup(text);
+	size_t size = 0;
+	AUTO_FREE char *decoded = copy ? evhttp_uridecode(copy, plus_is_space, &size) : NULL;
+	return decoded ? json_stringn_nocheck(decoded, size) : NULL;
+}
+
+json_t *exchange_decode_fields(struct span text)
+{
+	enum {
+		MAX_FIELDS = 64
+	};
+	json_auto_t *fields = json_object();
+	for (const char *at = text.data, *end = at + text.size; at < end;) {
+		const char *stop = memchr(at, '&', (size_t)(end - at));
+		stop = stop ? stop : end;
+		const char *equals = memchr(at, '=', (size_t)(stop - at));
+		const char *value = equals ? equals + 1 : stop;
+		json_auto_t *name = exchange_decode(
+			(struct span){ at, (size_t)((equals ? equals : stop) - at) }, true);
+		if (!json_request_is_name(name) || json_object_size(fields) == MAX_FIELDS ||
+		    json_object_set_new(
+			    fields, json_string_value(name),
+			    exchange_decode((struct span){ value, (size_t)(stop - value) }, true)) <
+			    0)
+			return NULL;
+		at = stop < end ? stop + 1 : end;
+	}
+	return json_incref(fields);
+}
+
+void exchange_reply_bytes(struct exchange *exchange, int status, const char *type, struct span body)
+{
+	struct evhttp_request *request = exchange->request;
+	if (evbuffer_add(evhttp_request_get_output_buffer(request), body.data, body.size) < 0)
+		status = HTTP_INTERNAL;
+	exchange_add_header(exchange, "Content-Type", type);
+	exchange_add_header(exchange, "X-Content-Type-Options", "nosniff");
+	if (exchange->server->drain_deadline_ns)
+		exchange_add_header(exchange, "Connection", "close");
+	peer_end_request(exchange->peer);
+	exchange_free(exchange);
+	evhttp_send_reply(request, status, NULL, NULL);
+}
+
+void exchange_reply(struct exchange *exchange, int status, json_t *body)
+{
+	AUTO_BUF struct buf text = { 0 };
+	json_request_dump(&text, body);
+	json_decref(body);
+	if (text.failed)
+		exchange_reply_bytes(exchange, HTTP_INTERNAL, "text/plain", span_of("no memory\n"));
+	else
+		exchange_reply_bytes(exchange, status, "application/json", buf_span(&text));
+}
+
+void exchange_end_chunks(struct exchange *exchange)
+{
+	struct evhttp_request *request = exchange->request;
+	peer_end_request(exchange->peer);
+	exchange_free(exchange);
+	evhttp_send_reply_end(request);
+}
+
+static void fail_as(struct exchange *exchange, int status, const struct async_error *error)
+{
+	if (status == HTTP_UNAUTHORIZED)
+		exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
+	if (error->retry)
+		exchange_add_header(exchange, "Retry-After", "1");
+	(exchange->route ? exchange->route->dialect : &native_dialect)
+		->fail(exchange, status, error);
+}
+
+void exchange_fail(struct exchange *exchange, const struct async_error *error)
+{
+	int status = HTTP_BAD_GATEWAY;
+	for (size_t i = 0; i < ARRAY_LEN(statuses); i++)
+		if (strcmp(statuses[i].code, error->code) == 0)
+			status = statuses[i].status;
+	fail_as(exchange, status, error);
+}
+
+void exchange_refuse(struct exchange *exchange, int status, const char *format, ...)
+{
+	char message[1024];
+	va_list args;
+	va_start(args, format);
+	(void)vsnprintf(message, sizeof message, format, args);
+	va_end(args);
+	fail_as(exchange, status, &(struct async_error){ "bad_request", message, false });
+}
+
+/* A lease that was granted as its client hung up has nobody to release it. */
+static void release_unseen(struct exchange *exchange, const msgpack_object *grant)
+{
+	json_t *id = convert_to_json(wire_get(grant, "lease"));
+	exchange_call(exchange, "release", json_pack("{s:o}", "lease", id), NULL);
+}
+
+static void on_reply(struct async_call *call, const msgpack_object *result,
+		     const struct async_error *error)
+{
+	struct exchange *exchange = CONTAINER_OF(call, struct exchange, call);
+	if (exchange->request && error)
+		(exchange->on_error ? exchange->on_error : exchange_fail)(exchange, error);
+	else if (exchange->request)
+		exchange->on_result(exchange, result);
+	else if (result && strcmp(exchange->method, "lease") == 0)
+		release_unseen(exchange, result);
+	else
+		exchange_free(exchange);
+}
+
+static void on_output(struct async_call *call, const msgpack_object *output)
+{
+	struct exchange *exchange = CONTAINER_OF(call, struct exchange, call);
+	if (exchange->request && exchange->on_output)
+		exchange->on_output(exchange, output);
+}
+
+void exchange_call(struct exchange *exchange, const char *method, json_t *params,
+		   exchange_result_fn *on_result)
+{
+	exchange->method = method;
+	exchange->on_result = on_result;
+	json_request_send(exchange->link->wire, &exchange->call, method, params);
+}
+
+/* An exchange outlives a turn of the loop only with a call in flight, whose reply frees it. */
+static void on_hang_up(void *context)
+{
+	struct exchange *exchange = context;
+	/* evhttp lets go of a request whose connection failed, and frees any other itself. */
+	if (!evhttp_request_get_connection(exchange->request))
+		evhttp_request_free(exchange->request);
+	exchange->request = NULL;
+	exchange->peer = NULL;
+	async_link_pause(exchange->link->wire, false);
+	async_link_cancel(exchange->link->wire, &exchange->call);
+}
+
+static void refuse_token(struct exchange *exchange)
+{
+	static const struct async_error denied = {
+		"denied", "the token is missing or wrong; send `Authorization: Bearer TOKEN`", false
+	};
+	fail_as(exchange, HTTP_UNAUTHORIZED, &denied);
+}
+
+static void on_hello(struct exchange *exchange, const msgpack_object *hello)
+{
+	exchange->link->hello = convert_to_json(hello);
+	exchange->on_error = NULL;
+	exchange->route->handle(exchange);
+}
+
+static void on_hello_error(struct exchange *exchange, const struct async_error *error)
+{
+	bool is_verdict = !error->retry && strcmp(error->code, "lost") != 0;
+	if (is_verdict && exchange->as_tenant)
+		refuse_token(exchange);
+	else if (is_verdict || error->retry)
+		exchange_fail(exchange, error);
+	else
+		exchange_fail(exchange, async_link_explain(-EPIPE));
+}
+
+/* The request waits for the answer to `hello`, so it never runs in any name but its token's. */
+static void reach_daemon(struct exchange *exchange, const struct identity *identity)
+{
+	int rc = links_take(&exchange->server->links, identity, &exchange->link);
+	if (rc < 0) {
+		char message[256];
+		(void)text_format(message, sizeof message, "cannot reach the daemon: %s",
+				  strerror(-rc));
+		exchange_fail(exchange, &(struct async_error){ "unavailable", message, true });
+		return;
+	}
+	if (exchange->link->hello) {
+		exchange->route->handle(exchange);
+		return;
+	}
+
+	const char *own = exchange->server->own_token;
+	struct span token = own ? span_of(own) : (struct span){ 0 };
+	exchange->as_tenant = identity->token.size > 0;
+	if (exchange->as_tenant)
+		token = buf_span(&identity->token);
+	exchange->on_error = on_hello_error;
+	exchange_call(exchange, "hello",
+		      token.size > 0 ? json_pack("{s:o}", "token",
+						 json_stringn_nocheck(token.data, token.size))
+				     : json_object(),
+		      on_hello);
+}
+
+static void admit(struct exchange *exchange)
+{
+	static const struct async_error draining = { "draining", "the server is stopping", true };
+	static const struct async_error from_page = {
+		"denied",
+		"without a token, a request must name a loopback host and have no Origin header",
+		false
+	};
+	const struct route *route = exchange->route;
+	struct identity identity = { 0 };
+	int rc = 0;
+	if (route->access == ACCESS_TOKEN)
+		rc = auth_identify(&exchange->server->auth, exchange->request,
+				   route->dialect->credential, &identity);
+	if (rc == -EPERM)
+		exchange_fail(exchange, &from_page);
+	else if (rc < 0)
+		refuse_token(exchange);
+	else if (exchange->server->drain_deadline_ns)
+		exchange_fail(exchange, &draining);
+	else if (route->access == ACCESS_STATIC)
+		route->handle(exchange);
+	else
+		reach_daemon(exchange, &identity);
+	buf_free(&identity.token);
+}
+
+void exchange_begin(struct evhttp_request *request, void *context)
+{
+	static const struct async_error no_route = {
+		"unknown_method", "there is no such route; GET /v1/openapi.json lists them", false
+	};
+	struct server *server = context;
+	struct exchange *exchange = calloc(1, sizeof *exchange);
+	struct peer *peer =
+		exchange ? peer_begin_request(server->peers, request, on_hang_up, exchange) : NULL;
+	if (!peer) {
+		free(exchange);
+		evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
+		return;
+	}
+	*exchange = (struct exchange){ .server = server,
+				       .request = request,
+				       .peer = peer,
+				       .call = { .on_reply = on_reply, .on_output = on_output } };
+	LIST_INSERT_HEAD(&server->exchanges, exchange, entry);
+
+	AUTO_BUF struct buf allowed = { 0 };
+	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+	exchange->route = routes_find(evhttp_request_get_command(request), path ? path : "",
+				      &exchange->arguments, &allowed);
+	if (exchange->route) {
+		admit(exchange);
+	} else if (allowed.data) {
+		exchange_add_header(exchange, "Allow", allowed.data);
+		exchange_refuse(exchange, HTTP_BADMETHOD, "this route takes %s", allowed.data);
+	} else {
+		exchange_fail(exchange, &no_route);
+	}
+}

@@ -1,0 +1,76 @@
+/*
+ * sandpool http, unprivileged. One request, from its arrival to its reply. A handler's last act is
+ * one of exchange_call, exchange_reply, exchange_fail and their like: each may free the exchange.
+ */
+#pragma once
+
+#include "clients/common/convert.h"
+#include "clients/common/json_request.h"
+#include "clients/http/routes.h"
+#include "clients/http/server.h"
+
+#include <event2/buffer.h>
+
+enum {
+	HTTP_UNAUTHORIZED = 401,
+	HTTP_FORBIDDEN = 403,
+	HTTP_UNSUPPORTED_TYPE = 415,
+	HTTP_UNPROCESSABLE = 422,
+	HTTP_BAD_GATEWAY = 502,
+	HTTP_GATEWAY_TIMEOUT = 504,
+};
+
+typedef void exchange_result_fn(struct exchange *exchange, const msgpack_object *result);
+
+struct exchange {
+	LIST_ENTRY(exchange) entry;
+	struct server *server;
+	struct evhttp_request *request; /* NULL once the client has hung up */
+	struct peer *peer;
+	const struct route *route;
+	struct route_arguments arguments;
+	struct link *link;
+	bool as_tenant;
+
+	struct async_call call;
+	const char *method; /* of that call */
+	exchange_result_fn *on_result;
+	/* A handler may set these before a call. By default an error goes to exchange_fail. */
+	void (*on_error)(struct exchange *exchange, const struct async_error *error);
+	exchange_result_fn *on_output;
+
+	/* For a handler to keep things in; freed with the exchange. */
+	json_t *body;
+	void *state;
+	void (*free_state)(void *state);
+};
+
+/* evhttp's callback; the context is the server. */
+void exchange_begin(struct evhttp_request *request, void *context);
+/* After evhttp_free: drops the exchanges that still wait for the daemon. */
+void exchange_abandon_all(struct server *server);
+
+/* The request's header, or "". */
+const char *exchange_header(const struct exchange *exchange, const char *name);
+void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
+struct span exchange_raw_body(const struct exchange *exchange);
+/* Sets exchange->body to the request's JSON object; or fails with `status`, and returns false. */
+bool exchange_parse_body(struct exchange *exchange, int status);
+/* Percent-decodes into a new JSON string that may hold any bytes. */
+json_t *exchange_decode(struct span text, bool plus_is_space);
+/* A query or a form, as a new object of such strings. */
+json_t *exchange_decode_fields(struct span text);
+
+/* Takes `params`. `on_result` runs only if the call succeeds and the client is still there. */
+void exchange_call(struct exchange *exchange, const char *method, json_t *params,
+		   exchange_result_fn *on_result);
+/* Takes `body`. */
+void exchange_reply(struct exchange *exchange, int status, json_t *body);
+void exchange_reply_bytes(struct exchange *exchange, int status, const char *type,
+			  struct span body);
+/* Ends a reply that was begun with evhttp_send_reply_start. */
+void exchange_end_chunks(struct exchange *exchange);
+void exchange_fail(struct exchange *exchange, const struct async_error *error);
+/* Fails with the code bad_request, and a status of the caller's choice. */
+void exchange_refuse(struct exchange *exchange, int status, const char *format, ...)
+	PRINTF_LIKE(3, 4);

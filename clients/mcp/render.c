@@ -1,0 +1,238 @@
+/* Pure. All that a sandbox wrote or named is hostile bytes, of any size. */
+#include "clients/mcp/render.h"
+
+#include "base/text.h"
+#include "clients/common/convert.h"
+
+#include <inttypes.h>
+
+#define MAX_TEXT_BYTES ((size_t)(16 * KIB))
+#define PAGE_BYTES ((size_t)(48 * KIB))
+enum {
+	MAX_IMAGES = 8,
+	MAX_CHARACTER_BYTES = 4
+};
+
+static json_t *text_item(struct span text)
+{
+	return json_pack("{s:s,s:o}", "type", "text", "text", convert_text(text));
+}
+
+json_t *render_text(struct span text)
+{
+	return json_pack("{s:[o],s:b}", "content", text_item(text), "isError", false);
+}
+
+json_t *render_error(const struct async_error *error)
+{
+	AUTO_BUF struct buf text = { 0 };
+	buf_printf(&text, "%s: %s", error->code, error->message);
+	if (strcmp(error->code, "unknown_lease") == 0)
+		buf_printf(&text, " (create_lease makes a new one)");
+	json_t *reply = render_text(buf_span(&text));
+	json_object_set_new(reply, "isError", json_true());
+	return reply;
+}
+
+/* By content, never by label: one bad image can make a provider refuse a whole conversation. */
+static json_t *image_item(struct span data)
+{
+	static const struct {
+		const char *type, *magic;
+		size_t at;
+	} formats[] = {
+		{ "image/png", "\x89PNG\r\n\x1a\n", 0 },
+		{ "image/jpeg", "\xff\xd8\xff", 0 },
+		{ "image/gif", "GIF87a", 0 },
+		{ "image/gif", "GIF89a", 0 },
+		{ "image/webp", "WEBPVP8", 8 },
+	};
+	for (size_t i = 0; i < ARRAY_LEN(formats) && data.size <= RENDER_MAX_IMAGE_BYTES; i++) {
+		size_t size = strlen(formats[i].magic);
+		if (data.size >= formats[i].at + size &&
+		    memcmp(data.data + formats[i].at, formats[i].magic, size) == 0)
+			return json_pack("{s:s,s:o,s:s}", "type", "image", "data",
+					 convert_base64(data), "mimeType", formats[i].type);
+	}
+	return NULL;
+}
+
+/* The start of the character that holds byte `at`. */
+static size_t character_start(struct span text, size_t at)
+{
+	for (size_t back = 0; back < MAX_CHARACTER_BYTES && back <= at; back++)
+		if (at == text.size || ((unsigned char)text.data[at - back] & 0xc0) != 0x80)
+			return at - back;
+	return at;
+}
+
+/* A new string of the two ends of `text`. `dropped` bytes are already gone from its middle. */
+static json_t *clip(struct span text, uint64_t dropped)
+{
+	if (text.size <= MAX_TEXT_BYTES && dropped == 0)
+		return convert_text(text);
+	size_t half = min_u64(text.size, MAX_TEXT_BYTES) / 2;
+	size_t head = character_start(text, half);
+	size_t tail = character_start(text, text.size - half);
+	AUTO_BUF struct buf out = { 0 };
+	buf_append(&out, text.data, head);
+	buf_printf(&out, "\n[%" PRIu64 " bytes left out]\n", dropped + tail - head);
+	buf_append(&out, text.data + tail, text.size - tail);
+	return convert_text(buf_span(&out));
+}
+
+static void end_line(struct buf *text)
+{
+	if (text->size > 0 && text->data[text->size - 1] != '\n')
+		buf_append(text, "\n", 1);
+}
+
+static void add_section(struct buf *text, const char *heading, struct span body)
+{
+	if (body.size == 0)
+		return;
+	end_line(text);
+	buf_printf(text, "%s", heading);
+	buf_append(text, body.data, body.size);
+}
+
+/* Adds a {MIME type: data} to `images` if it has one, and otherwise its plain form to `text`. */
+static void add_bundle(const msgpack_object *bundle, json_t *images, struct buf *text)
+{
+	if (!bundle || bundle->type != MSGPACK_OBJECT_MAP)
+		return;
+	for (uint32_t i = 0; i < bundle->via.map.size && json_array_size(images) < MAX_IMAGES;
+	     i++) {
+		const msgpack_object *data = &bundle->via.map.ptr[i].val;
+		struct span bytes;
+		if (data->type == MSGPACK_OBJECT_BIN && wire_as_bytes(data, &bytes) &&
+		    json_array_append_new(images, image_item(bytes)) == 0)
+			return;
+	}
+	struct span plain = wire_get_bytes(bundle, "text/plain");
+	add_section(text, "", plain.size > 0 ? plain : span_of("[a display that cannot be shown]"));
+}
+
+/* Says how the job ended, unless all went well. Returns whether it did. */
+static bool add_ending(struct buf *text, const msgpack_object *result)
+{
+	struct span status = wire_get_bytes(result, "status");
+	uint64_t code = wire_get_uint(result, "exit_code", 1);
+	bool succeeded = span_is(status, "exited") && code == 0;
+	if (!succeeded)
+		end_line(text);
+	if (span_is(status, "wall_limit"))
+		buf_printf(text, "[wall_limit: it ran out of time; `timeout` allows more]");
+	else if (span_is(status, "signaled"))
+		buf_printf(text, "[killed by signal %" PRIu64 "]",
+			   wire_get_uint(result, "signal", 0));
+	else if (!span_is(status, "exited"))
+		buf_printf(text, "[stopped: %.*s]", (int)status.size, status.data);
+	else if (code != 0)
+		buf_printf(text, "[exit code %" PRIu64 "]", code);
+	if (wire_get(result, "alive") && !wire_get_bool(result, "alive"))
+		add_section(text, "", span_of("[the lease's variables are lost]"));
+	return succeeded;
+}
+
+static json_t *clip_stream(const msgpack_object *result, const char *key, const char *dropped_key)
+{
+	return clip(wire_get_bytes(result, key), wire_get_uint(result, dropped_key, 0));
+}
+
+json_t *render_job(const msgpack_object *result)
+{
+	json_auto_t *images = json_array();
+	AUTO_BUF struct buf shown = { 0 };
+	const msgpack_object *display;
+	for (size_t i = 0; (display = wire_at(wire_get(result, "displays"), i)); i++)
+		add_bundle(display, images, &shown);
+	add_bundle(wire_get(result, "value"), images, &shown);
+
+	/* A runtime may have printed the traceback itself. */
+	struct span errors = wire_get_bytes(result, "stderr");
+	struct span trace = wire_get_bytes(wire_get(result, "exception"), "traceback");
+	bool printed = trace.size == 0 || (errors.size > 0 && memmem(errors.data, errors.size,
+								     trace.data, trace.size));
+
+	json_t *out = clip_stream(result, "stdout", "stdout_dropped");
+	json_t *err = clip_stream(result, "stderr", "stderr_dropped");
+	json_t *value = shown.size > 0 ? clip(buf_span(&shown), 0) : NULL;
+	json_t *traceback = printed ? NULL : clip(trace, 0);
+	AUTO_BUF struct buf text = { 0 };
+	add_section(&text, "", convert_span(out));
+	add_section(&text, "", convert_span(value));
+	add_section(&text, "[stderr]\n", convert_span(err));
+	add_section(&text, "", convert_span(traceback));
+	bool succeeded = add_ending(&text, result);
+	if (text.size == 0)
+		buf_printf(&text, json_array_size(images) > 0 ? "[image]" : "[no output]");
+
+	json_t *content = json_pack("[o]", text_item(buf_span(&text)));
+	json_array_extend(content, images);
+	const msgpack_object *alive = wire_get(result, "alive");
+	json_t *facts = json_pack("{s:o,s:o,s:o,s:o,s:o*,s:o*,s:o*}", "status",
+				  convert_to_json(wire_get(result, "status")), "exit_code",
+				  convert_to_json(wire_get(result, "exit_code")), "stdout", out,
+				  "stderr", err, "value", value, "traceback", traceback, "alive",
+				  alive ? convert_to_json(alive) : NULL);
+	return json_pack("{s:o,s:o,s:b}", "content", content, "structuredContent", facts, "isError",
+			 !succeeded);
+}
+
+json_t *render_lease(const msgpack_object *result)
+{
+	struct span lease = wire_get_bytes(result, "lease");
+	json_t *reply = render_text(lease);
+	json_object_set_new(reply, "structuredContent",
+			    json_pack("{s:o}", "lease", convert_text(lease)));
+	return reply;
+}
+
+json_t *render_written(const msgpack_object *result)
+{
+	AUTO_BUF struct buf text = { 0 };
+	buf_printf(&text, "wrote %" PRIu64 " bytes", wire_get_uint(result, "size", 0));
+	return render_text(buf_span(&text));
+}
+
+json_t *render_file(const msgpack_object *result, uint64_t offset)
+{
+	struct span data = wire_get_bytes(result, "data");
+	uint64_t size = wire_get_uint(result, "size", 0);
+	json_t *image = data.size == size ? image_item(data) : NULL;
+	if (image)
+		return json_pack("{s:[o],s:b}", "content", image, "isError", false);
+
+	struct span page = { data.data, character_start(data, min_u64(data.size, PAGE_BYTES)) };
+	bool is_text = text_is_utf8(page);
+	json_auto_t *body = is_text ? convert_text(page) : convert_base64(page);
+	json_t *reply = render_text(page.size > 0 ? convert_span(body) : span_of("[no bytes]"));
+
+	AUTO_BUF struct buf note = { 0 };
+	if (!is_text)
+		buf_printf(&note, "[not UTF-8, so shown as base64]");
+	if (offset + page.size < size)
+		buf_printf(&note,
+			   "[the file has %" PRIu64 " bytes; read on with offset %" PRIu64 "]",
+			   size, offset + page.size);
+	if (note.size > 0)
+		json_array_append_new(json_object_get(reply, "content"),
+				      text_item(buf_span(&note)));
+	return reply;
+}
+
+json_t *render_listing(const msgpack_object *result)
+{
+	AUTO_BUF struct buf text = { 0 };
+	const msgpack_object *entry;
+	for (size_t i = 0; (entry = wire_at(wire_get(result, "entries"), i)); i++) {
+		struct span type = wire_get_bytes(entry, "type");
+		buf_printf(&text, "%.*s\t%" PRIu64 "\t", (int)type.size, type.data,
+			   wire_get_uint(entry, "size", 0));
+		text_append_printable(&text, wire_get_bytes(entry, "name"), false);
+		buf_append(&text, "\n", 1);
+	}
+	json_auto_t *clipped = clip(text.size > 0 ? buf_span(&text) : span_of("[empty]"), 0);
+	return render_text(convert_span(clipped));
+}

@@ -1,0 +1,18 @@
+/* Pure. The daemon's results as tool results, kept short for a model. Each returns a new object. */
+#pragma once
+
+#include "clients/common/async_link.h"
+
+#include <jansson.h>
+
+/* Under the 5 MB of base64 that model providers take. */
+#define RENDER_MAX_IMAGE_BYTES (3 * MIB)
+
+json_t *render_text(struct span text);
+json_t *render_error(const struct async_error *error);
+/* Of `run` or `exec`, then of `lease`, `put`, `get` and `list`. */
+json_t *render_job(const msgpack_object *result);
+json_t *render_lease(const msgpack_object *result);
+json_t *render_written(const msgpack_object *result);
+json_t *render_file(const msgpack_object *result, uint64_t offset);
+json_t *render_listing(const msgpack_object *result);

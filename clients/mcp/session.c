@@ -1,0 +1,172 @@
+/*
+ * sandpool mcp, with its user's privileges; trusts the daemon. Writing blocks: with one client,
+ * there is nobody else to serve while it does not read.
+ */
+#include "clients/mcp/session.h"
+
+#include "base/io.h"
+#include "clients/common/convert.h"
+
+enum {
+	MAX_REQUESTS = 1024
+};
+
+static void send_message(struct session *session, json_t *id, const char *key, json_t *value)
+{
+	json_auto_t *message = json_pack("{s:s,s:O?,s:o}", "jsonrpc", "2.0", "id", id, key, value);
+	AUTO_BUF struct buf line = { 0 };
+	json_request_dump(&line, message);
+	buf_append(&line, "\n", 1);
+	if (line.failed || io_write_all(STDOUT_FILENO, line.data, line.size) < 0)
+		event_base_loopbreak(session->base);
+}
+
+void session_send_error(struct session *session, json_t *id, int code, const char *message,
+			json_t *data)
+{
+	send_message(session, id, "error",
+		     json_pack("{s:i,s:o,s:o*}", "code", code, "message",
+			       convert_text(span_of(message)), "data", data));
+}
+
+json_t *session_server_info(void)
+{
+	return json_pack("{s:s,s:s}", "name", "sandpool", "version", SANDPOOL_VERSION);
+}
+
+static void stop_if_finished(struct session *session)
+{
+	if (session->input_ended && session->request_count == 0)
+		event_base_loopbreak(session->base);
+}
+
+void session_end_input(struct session *session)
+{
+	session->input_ended = true;
+	stop_if_finished(session);
+}
+
+static void request_free(struct request *request)
+{
+	struct session *session = request->session;
+	LIST_REMOVE(request, entry);
+	session->request_count--;
+	json_decref(request->id);
+	json_decref(request->params);
+	free(request);
+	stop_if_finished(session);
+}
+
+void session_close(struct session *session)
+{
+	async_link_free(session->link);
+	session->link = NULL;
+	for (struct request *at = LIST_FIRST(&session->requests), *next; at; at = next) {
+		next = LIST_NEXT(at, entry);
+		if (!at->cancelled)
+			session_send_error(
+				session, at->id, RPC_INTERNAL_ERROR,
+				"the server stopped first; keep its input open until the "
+				"reply has come",
+				NULL);
+		request_free(at);
+	}
+}
+
+void session_cancel(struct session *session, const json_t *id)
+{
+	for (struct request *at = LIST_FIRST(&session->requests); at; at = LIST_NEXT(at, entry)) {
+		if (!at->cancelled && json_equal(at->id, id)) {
+			at->cancelled = true;
+			async_link_cancel(session->link, &at->call);
+		}
+	}
+}
+
+static void on_reply(struct async_call *call, const msgpack_object *result,
+		     const struct async_error *error)
+{
+	struct request *request = CONTAINER_OF(call, struct request, call);
+	if (!request->cancelled) {
+		request->done(request, result, error);
+	} else if (result && strcmp(request->method, "lease") == 0) {
+		/* The client will never learn this lease's id. */
+		json_t *lease = convert_to_json(wire_get(result, "lease"));
+		request_call(request, "release", json_pack("{s:o}", "lease", lease), NULL);
+	} else {
+		request_free(request);
+	}
+}
+
+struct request *request_new(struct session *session, json_t *id, json_t *params, bool stateless)
+{
+	struct request *request =
+		session->request_count < MAX_REQUESTS ? malloc(sizeof *request) : NULL;
+	if (!request) {
+		session_send_error(session, id, RPC_INTERNAL_ERROR,
+				   "too many requests are in flight; wait for some to finish",
+				   NULL);
+		return NULL;
+	}
+	*request = (struct request){ .session = session,
+				     .id = json_incref(id),
+				     .params = json_incref(params),
+				     .stateless = stateless,
+				     .call.on_reply = on_reply };
+	LIST_INSERT_HEAD(&session->requests, request, entry);
+	session->request_count++;
+	return request;
+}
+
+/* Nothing starts before it is needed: hosts also run a server just to ask what it speaks. */
+static bool reach_daemon(struct session *session)
+{
+	if (session->link && !async_link_is_broken(session->link))
+		return true;
+	struct endpoint *endpoint = &session->endpoint;
+	if (!endpoint->socket[0] && endpoint_start_private(endpoint, NULL, STDERR_FILENO) < 0)
+		return false;
+	int fd = endpoint_connect(endpoint);
+	if (fd < 0)
+		return false;
+	async_link_free(session->link);
+	session->link = async_link_new(session->base, fd);
+	return session->link != NULL;
+}
+
+void request_call(struct request *request, const char *method, json_t *params,
+		  request_done_fn *done)
+{
+	static const struct async_error unreachable = {
+		"unavailable",
+		"cannot reach the sandpool daemon, or it refused the token; this server's log says "
+		"why, and `sandpool doctor` checks the host",
+		true
+	};
+	request->method = method;
+	request->done = done;
+	if (reach_daemon(request->session)) {
+		json_request_send(request->session->link, &request->call, method, params);
+		return;
+	}
+	json_decref(params);
+	on_reply(&request->call, NULL, &unreachable);
+}
+
+void request_reply(struct request *request, json_t *result)
+{
+	if (request->stateless) {
+		json_object_set_new(result, "resultType", json_string("complete"));
+		json_object_set_new(result, "_meta",
+				    json_pack("{s:o}", "io.modelcontextprotocol/serverInfo",
+					      session_server_info()));
+	}
+	send_message(request->session, request->id, "result", result);
+	request_free(request);
+}
+
+void request_refuse(struct request *request, int code, const char *message)
+{
+	session_send_error(request->session, request->id, code, message, NULL);
+	request_free(request);
+}
