@@ -2,6 +2,7 @@
 $(BUILD)/obj/clients/http/native.o: clients/http/openapi.json
 
 test_semver_SOURCES := clients/http/semver.c
+fuzz_semver_SOURCES := clients/http/semver.c
 
 # Other projects' clients, for the tests of the drop-in routes and of MCP.
 TEST_CLIENTS := tests/node/node_modules/.installed

@@ -2,14 +2,11 @@
 #include "clients/http/http.h"
 
 #include "base/log.h"
+#include "clients/cli/flags.h"
 #include "clients/http/server.h"
 #include "clients/http/startup.h"
 
 #include <signal.h>
-
-enum {
-	EXIT_USAGE = 2
-};
 
 static int serve(struct http_options *options)
 {
@@ -57,7 +54,7 @@ int http_main(int argc, char **argv)
 	struct http_options options;
 	int rc = http_options_parse(argc, argv, &options);
 	int status = rc < 0 ? EXIT_USAGE : EXIT_SUCCESS;
-	if (rc > 0 && serve(&options) < 0)
+	if (rc == 0 && serve(&options) < 0)
 		status = EXIT_FAILURE;
 	json_decref(options.languages);
 	return status;

@@ -2,97 +2,93 @@
 #include "clients/http/options.h"
 
 #include "base/log.h"
+#include "clients/cli/flags.h"
 #include "clients/http/languages.h"
 #include "protocol/quantity.h"
 
-#include <getopt.h>
-#include <stdio.h>
-
+#define MAX_BODY_BYTES (2 * WIRE_MAX_MESSAGE_BYTES)
 #define MAX_CONNECTIONS 65536
 #define MAX_TIMEOUT_MS (UINT64_C(24) * 3600 * 1000)
 
-static const char usage[] =
-	"Usage: sandpool http --listen HOST:PORT [OPTION...]\n"
-	"Serve the /v1 routes, and those of SandboxFusion, Dify and Piston.\n\n"
-	"  --listen HOST:PORT     where to listen; port 0 takes a free one\n"
-	"  --token-file FILE      accept this bearer token, besides tenants' tokens\n"
-	"  --no-auth              accept requests without a token; only on loopback\n"
-	"  --socket PATH          the daemon's socket\n"
-	"  --user NAME            who to become when started as root (default nobody)\n"
-	"  --language NAME=POOL   the pool for a drop-in route's language; may repeat\n"
-	"  --max-body SIZE        the largest request body (default 32MiB)\n"
-	"  --max-connections N    further connections wait (default 1024)\n"
-	"  --timeout TIME         to stay idle, send a request or take a reply (default 60s)\n";
+enum {
+	FLAG_LISTEN = FLAG_OWN,
+	FLAG_NO_AUTH,
+	FLAG_USER,
+	FLAG_LANGUAGE,
+	FLAG_MAX_BODY,
+	FLAG_MAX_CONNECTIONS,
+	FLAG_TIMEOUT,
+};
 
-static const struct option flags[] = {
-	{ "listen", required_argument, NULL, 'l' },
-	{ "token-file", required_argument, NULL, 'f' },
-	{ "no-auth", no_argument, NULL, 'n' },
-	{ "socket", required_argument, NULL, 's' },
-	{ "user", required_argument, NULL, 'u' },
-	{ "language", required_argument, NULL, 'g' },
-	{ "max-body", required_argument, NULL, 'b' },
-	{ "max-connections", required_argument, NULL, 'c' },
-	{ "timeout", required_argument, NULL, 't' },
-	{ "help", no_argument, NULL, 'h' },
+static const struct flag table[] = {
+	{ "listen", FLAG_LISTEN, "HOST:PORT", "where to listen; port 0 takes a free one" },
+	{ "token-file", FLAG_TOKEN_FILE, "FILE", "accept this bearer token, besides tenants' own" },
+	{ "no-auth", FLAG_NO_AUTH, NULL, "accept requests without a token; only on loopback" },
+	{ "socket", FLAG_SOCKET, "PATH", "the daemon's socket (default: $SANDPOOL_SOCKET)" },
+	{ "user", FLAG_USER, "NAME", "who to become, if started as root (default: nobody)" },
+	{ "language", FLAG_LANGUAGE, "NAME=POOL", "the pool for a drop-in route's language" },
+	{ "max-body", FLAG_MAX_BODY, "SIZE", "the largest request body (default: 32MiB)" },
+	{ "max-connections", FLAG_MAX_CONNECTIONS, "N", "further ones wait (default: 1024)" },
+	{ "timeout", FLAG_TIMEOUT, "TIME", "for an idle or slow client (default: 60s)" },
 	{ 0 },
 };
 
-static int take_quantity(const char *flag, enum limit_unit unit, uint64_t most, uint64_t *ret)
+static int take_quantity(const char *name, const char *value, enum limit_unit unit, uint64_t most,
+			 uint64_t *ret)
 {
-	if (quantity_parse(span_of(optarg), unit, ret) == 0 && *ret > 0 && *ret <= most)
-		return 0;
+	int rc = flags_quantity(name, value, unit, ret);
+	if (rc < 0 || (*ret > 0 && *ret <= most))
+		return rc;
 	AUTO_BUF struct buf ceiling = { 0 };
 	quantity_format(&ceiling, most, unit);
-	log_error("%s takes %s, above 0 and at most %.*s, not \"%s\"", flag, quantity_example(unit),
-		  (int)ceiling.size, ceiling.data, optarg);
+	log_error("--%s must be above 0 and at most %.*s", name, (int)ceiling.size, ceiling.data);
 	return -EINVAL;
 }
 
-static int take_language(json_t *languages)
+static int take_language(json_t *languages, const char *value)
 {
-	const char *equals = strchr(optarg, '=');
-	AUTO_FREE char *name = equals ? strndup(optarg, (size_t)(equals - optarg)) : NULL;
+	const char *equals = strchr(value, '=');
+	AUTO_FREE char *name = equals ? strndup(value, (size_t)(equals - value)) : NULL;
 	if (name && name[0] && equals[1] &&
 	    json_object_set_new(languages, languages_canonical(name), json_string(equals + 1)) == 0)
 		return 0;
-	log_error("--language takes NAME=POOL, such as python=python-data, not \"%s\"", optarg);
+	log_error("--language takes NAME=POOL, such as python=python-data, not \"%s\"", value);
 	return -EINVAL;
 }
 
-static int take_flag(int flag, const char *word, struct http_options *options)
+static int take_flag(void *context, int key, const char *value)
 {
+	struct http_options *options = context;
 	struct peer_limits *limits = &options->limits;
-	switch (flag) {
-	case 'l':
-		options->listen = optarg;
+	switch (key) {
+	case FLAG_LISTEN:
+		options->listen = value;
 		return 0;
-	case 'f':
-		options->token_file = optarg;
+	case FLAG_TOKEN_FILE:
+		options->token_file = value;
 		return 0;
-	case 'n':
+	case FLAG_NO_AUTH:
 		options->no_auth = true;
 		return 0;
-	case 's':
-		options->socket = optarg;
+	case FLAG_SOCKET:
+		options->socket = value;
 		return 0;
-	case 'u':
-		options->user = optarg;
+	case FLAG_USER:
+		options->user = value;
 		return 0;
-	case 'g':
-		return take_language(options->languages);
-	case 'b':
-		return take_quantity("--max-body", UNIT_BYTES, 2 * WIRE_MAX_MESSAGE_BYTES,
+	case FLAG_LANGUAGE:
+		return take_language(options->languages, value);
+	case FLAG_MAX_BODY:
+		return take_quantity("max-body", value, UNIT_BYTES, MAX_BODY_BYTES,
 				     &limits->max_body_bytes);
-	case 'c':
-		return take_quantity("--max-connections", UNIT_COUNT, MAX_CONNECTIONS,
+	case FLAG_MAX_CONNECTIONS:
+		return take_quantity("max-connections", value, UNIT_COUNT, MAX_CONNECTIONS,
 				     &limits->max_connections);
-	case 't':
-		return take_quantity("--timeout", UNIT_MS, MAX_TIMEOUT_MS, &limits->timeout_ms);
+	case FLAG_TIMEOUT:
+		return take_quantity("timeout", value, UNIT_MS, MAX_TIMEOUT_MS,
+				     &limits->timeout_ms);
 	default:
-		log_error("%s %s; see `sandpool http --help`", word,
-			  flag == ':' ? "needs a value" : "is not an option");
-		return -EINVAL;
+		return flags_refuse_operand(value);
 	}
 }
 
@@ -104,17 +100,17 @@ int http_options_parse(int argc, char **argv, struct http_options *ret)
 			    .timeout_ms = 60000 },
 		.languages = json_object(),
 	};
-	for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-		if (flag == 'h')
-			return fputs(usage, stdout) < 0 ? -EINVAL : 0;
-		if (take_flag(flag, argv[optind - 1], ret) < 0)
-			return -EINVAL;
-	}
-	if (optind < argc)
-		return take_flag('?', argv[optind], ret);
-	if (!ret->listen) {
-		log_error("say where to listen, for example with --listen 127.0.0.1:8080");
-		return -EINVAL;
-	}
-	return 1;
+	struct flags flags = {
+		.command = "http",
+		.usage = "Usage: sandpool http --listen HOST:PORT [OPTION...]\n"
+			 "Serve the /v1 routes, and those of SandboxFusion, Dify and Piston.\n",
+		.tables = { table },
+		.take = take_flag,
+		.context = ret,
+	};
+	int rc = flags_parse_all(&flags, argc, argv);
+	if (rc < 0 || ret->listen)
+		return rc;
+	log_error("say where to listen, for example with --listen 127.0.0.1:8080");
+	return -EINVAL;
 }

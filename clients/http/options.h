@@ -15,5 +15,5 @@ struct http_options {
 	json_t *languages; /* {language: pool}; the caller releases it, whatever the outcome */
 };
 
-/* Returns 1 to go on, 0 after printing the help, or -EINVAL after logging the mistake. */
+/* Returns -EINVAL after logging the mistake. */
 int http_options_parse(int argc, char **argv, struct http_options *ret);

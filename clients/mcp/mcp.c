@@ -3,29 +3,20 @@
 
 #include "base/io.h"
 #include "base/log.h"
+#include "clients/cli/flags.h"
 #include "clients/mcp/methods.h"
 
-#include <getopt.h>
 #include <signal.h>
-#include <stdio.h>
 
 #define READ_BYTES ((size_t)(64 * KIB))
 #define MAX_LINE_BYTES WIRE_MAX_MESSAGE_BYTES
 enum {
-	EXIT_USAGE = 2,
 	/* How long calls may go on after the input has ended, as it does at once in a pipeline. */
 	GRACE_S = 3
 };
 
-static const char usage[] =
-	"Usage: sandpool mcp [OPTION...]\n"
-	"Serve the Model Context Protocol on standard input and output.\n\n"
-	"  --pool NAME         the pool for calls that name none (default python)\n"
-	"  --socket PATH       the daemon's socket\n"
-	"  --token-file FILE   a tenant's token\n";
-
 struct reader {
-	struct session *session;
+	struct mcp_session *session;
 	struct event *readable;
 	struct buf line;
 	bool overlong; /* the rest of this line is skipped */
@@ -34,8 +25,8 @@ struct reader {
 static void end_line(struct reader *reader)
 {
 	if (reader->overlong || reader->line.failed)
-		session_send_error(reader->session, NULL, RPC_INVALID_REQUEST,
-				   "a message may hold 64 MiB at most", NULL);
+		mcp_send_error(reader->session, NULL, RPC_INVALID_REQUEST,
+			       "a message may hold 64 MiB at most", NULL);
 	else
 		methods_handle_line(reader->session, buf_span(&reader->line));
 	buf_free(&reader->line);
@@ -54,7 +45,7 @@ static void on_input(evutil_socket_t fd, short what, void *context)
 		end_line(reader);
 		event_del(reader->readable);
 		event_base_loopexit(reader->session->base, &(struct timeval){ .tv_sec = GRACE_S });
-		session_end_input(reader->session);
+		mcp_end_input(reader->session);
 		return;
 	}
 	for (const char *at = bytes, *end = bytes + got; at < end;) {
@@ -88,7 +79,7 @@ static struct event_base *new_base(void)
 	return base;
 }
 
-static bool serve(struct session *session)
+static bool serve(struct mcp_session *session)
 {
 	struct event_base *base = session->base = new_base();
 	if (!base)
@@ -105,7 +96,7 @@ static bool serve(struct session *session)
 		added++;
 	bool served = added == ARRAY_LEN(events) && event_base_dispatch(base) == 0;
 
-	session_close(session);
+	mcp_close(session);
 	buf_free(&reader.line);
 	for (size_t i = 0; i < ARRAY_LEN(events); i++)
 		if (events[i])
@@ -114,33 +105,35 @@ static bool serve(struct session *session)
 	return served;
 }
 
+static int take_flag(void *context, int key, const char *value)
+{
+	struct mcp_session *session = context;
+	if (key == FLAG_OPERAND)
+		return flags_refuse_operand(value);
+	session->default_pool = value;
+	return 0;
+}
+
 int mcp_main(int argc, char **argv)
 {
-	static const struct option flags[] = {
-		{ "pool", required_argument, NULL, 'p' },
-		{ "socket", required_argument, NULL, 's' },
-		{ "token-file", required_argument, NULL, 'f' },
-		{ "help", no_argument, NULL, 'h' },
+	static const struct flag table[] = {
+		{ "pool", 'p', "NAME", "the pool for calls that name none (default: python)" },
 		{ 0 },
 	};
 	log_set_name("sandpool mcp");
 	struct endpoint_options options = { 0 };
-	struct session session = { .default_pool = "python" };
-	int flag;
-	while ((flag = getopt_long(argc, argv, ":h", flags, NULL)) > 0 && strchr("psf", flag)) {
-		if (flag == 'p')
-			session.default_pool = optarg;
-		else
-			*(flag == 's' ? &options.socket : &options.token_file) = optarg;
-	}
-	if (flag == 'h')
-		return fputs(usage, stdout) < 0;
-	if (flag != -1 || optind < argc) {
-		log_error("%s %s; see `sandpool mcp --help`",
-			  argv[flag == -1 ? optind : optind - 1],
-			  flag == ':' ? "needs a value" : "is not an option");
+	struct mcp_session session = { .default_pool = "python" };
+	struct flags flags = {
+		.command = "mcp",
+		.usage = "Usage: sandpool mcp [OPTION...]\n"
+			 "Serve the Model Context Protocol on standard input and output.\n",
+		.tables = { table },
+		.endpoint = &options,
+		.take = take_flag,
+		.context = &session,
+	};
+	if (flags_parse_all(&flags, argc, argv) < 0)
 		return EXIT_USAGE;
-	}
 
 	int rc = endpoint_find(&session.endpoint, &options);
 	if (rc >= 0 && !serve(&session)) {

@@ -43,27 +43,27 @@ static json_t *describe_server(void)
 			 "variables and files between calls.");
 }
 
-static void reply_cacheable(struct request *request, json_t *result, int ttl_ms)
+static void reply_cacheable(struct mcp_request *request, json_t *result, int ttl_ms)
 {
 	if (request->stateless) {
 		json_object_set_new(result, "ttlMs", json_integer(ttl_ms));
 		json_object_set_new(result, "cacheScope", json_string("private"));
 	}
-	request_reply(request, result);
+	mcp_request_reply(request, result);
 }
 
-static void initialize(struct request *request)
+static void initialize(struct mcp_request *request)
 {
 	const char *version =
 		find_handshake_version(json_object_get(request->params, "protocolVersion"));
 	json_t *result = describe_server();
 	json_object_set_new(result, "protocolVersion",
 			    json_string(version ? version : handshake_versions[0]));
-	json_object_set_new(result, "serverInfo", session_server_info());
-	request_reply(request, result);
+	json_object_set_new(result, "serverInfo", mcp_server_info());
+	mcp_request_reply(request, result);
 }
 
-static void discover(struct request *request)
+static void discover(struct mcp_request *request)
 {
 	json_t *result = describe_server();
 	json_object_set_new(result, "supportedVersions", supported_versions());
@@ -71,13 +71,13 @@ static void discover(struct request *request)
 	reply_cacheable(request, result, CACHE_MS);
 }
 
-static void ping(struct request *request)
+static void ping(struct mcp_request *request)
 {
-	request_reply(request, json_object());
+	mcp_request_reply(request, json_object());
 }
 
 /* With the daemon down the tools are still listed, only without the names of the pools. */
-static void send_tools(struct request *request, const msgpack_object *hello,
+static void send_tools(struct mcp_request *request, const msgpack_object *hello,
 		       const struct async_error *error)
 {
 	json_auto_t *pools = convert_to_json(wire_get(hello, "pools"));
@@ -85,47 +85,46 @@ static void send_tools(struct request *request, const msgpack_object *hello,
 	reply_cacheable(request, json_pack("{s:o}", "tools", tools), error ? 0 : CACHE_MS);
 }
 
-static void list_tools(struct request *request)
+static void list_tools(struct mcp_request *request)
 {
-	request_call(request, "hello", json_object(), send_tools);
+	mcp_request_call(request, "hello", json_object(), send_tools);
 }
 
 static const struct {
 	const char *name;
-	void (*handle)(struct request *request);
+	void (*handle)(struct mcp_request *request);
 } methods[] = {
 	{ "initialize", initialize }, { "server/discover", discover }, { "ping", ping },
 	{ "tools/list", list_tools }, { "tools/call", tools_call },
 };
 
-static void handle_request(struct session *session, json_t *id, struct span method, json_t *params)
+static void handle_request(struct mcp_session *session, json_t *id, struct span method,
+			   json_t *params)
 {
 	json_t *version = json_request_get(json_object_get(params, "_meta"), META_VERSION);
 	bool stateless = span_is(convert_span(version), STATELESS_VERSION);
 	if (version && !stateless && !find_handshake_version(version)) {
-		session_send_error(session, id, RPC_UNSUPPORTED_VERSION,
-				   "Unsupported protocol version",
-				   json_pack("{s:o,s:O}", "supported", supported_versions(),
-					     "requested", version));
+		mcp_send_error(session, id, RPC_UNSUPPORTED_VERSION, "Unsupported protocol version",
+			       json_pack("{s:o,s:O}", "supported", supported_versions(),
+					 "requested", version));
 		return;
 	}
 	if (params && !json_is_object(params)) {
-		session_send_error(session, id, RPC_INVALID_PARAMS, "params must be an object",
-				   NULL);
+		mcp_send_error(session, id, RPC_INVALID_PARAMS, "params must be an object", NULL);
 		return;
 	}
 	for (size_t i = 0; i < ARRAY_LEN(methods); i++) {
 		if (!span_is(method, methods[i].name))
 			continue;
-		struct request *request = request_new(session, id, params, stateless);
+		struct mcp_request *request = mcp_request_new(session, id, params, stateless);
 		if (request)
 			methods[i].handle(request);
 		return;
 	}
-	session_send_error(session, id, RPC_UNKNOWN_METHOD, "Method not found", NULL);
+	mcp_send_error(session, id, RPC_UNKNOWN_METHOD, "Method not found", NULL);
 }
 
-static void handle_message(struct session *session, json_t *message)
+static void handle_message(struct mcp_session *session, json_t *message)
 {
 	json_t *id = json_object_get(message, "id");
 	json_t *method = json_object_get(message, "method");
@@ -137,16 +136,15 @@ static void handle_message(struct session *session, json_t *message)
 
 	if (!span_is(convert_span(json_object_get(message, "jsonrpc")), "2.0") ||
 	    !json_is_string(method) || (id && !has_id))
-		session_send_error(session, has_id ? id : NULL, RPC_INVALID_REQUEST,
-				   "each line must be one JSON-RPC 2.0 request or notification",
-				   NULL);
+		mcp_send_error(session, has_id ? id : NULL, RPC_INVALID_REQUEST,
+			       "each line must be one JSON-RPC 2.0 request or notification", NULL);
 	else if (has_id)
 		handle_request(session, id, convert_span(method), params);
 	else if (span_is(convert_span(method), "notifications/cancelled"))
-		session_cancel(session, json_object_get(params, "requestId"));
+		mcp_cancel(session, json_object_get(params, "requestId"));
 }
 
-void methods_handle_line(struct session *session, struct span line)
+void methods_handle_line(struct mcp_session *session, struct span line)
 {
 	while (line.size > 0 && isspace((unsigned char)line.data[line.size - 1]))
 		line.size--;
@@ -157,6 +155,6 @@ void methods_handle_line(struct session *session, struct span line)
 	if (message)
 		handle_message(session, message);
 	else
-		session_send_error(session, NULL, RPC_PARSE_ERROR,
-				   problem.data ? problem.data : "Parse error", NULL);
+		mcp_send_error(session, NULL, RPC_PARSE_ERROR,
+			       problem.data ? problem.data : "Parse error", NULL);
 }

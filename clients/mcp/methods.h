@@ -4,4 +4,4 @@
 #include "clients/mcp/session.h"
 
 /* Acts on one line of input, less its newline. */
-void methods_handle_line(struct session *session, struct span line);
+void methods_handle_line(struct mcp_session *session, struct span line);

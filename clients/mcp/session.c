@@ -11,7 +11,7 @@ enum {
 	MAX_REQUESTS = 1024
 };
 
-static void send_message(struct session *session, json_t *id, const char *key, json_t *value)
+static void send_message(struct mcp_session *session, json_t *id, const char *key, json_t *value)
 {
 	json_auto_t *message = json_pack("{s:s,s:O?,s:o}", "jsonrpc", "2.0", "id", id, key, value);
 	AUTO_BUF struct buf line = { 0 };
@@ -21,34 +21,34 @@ static void send_message(struct session *session, json_t *id, const char *key, j
 		event_base_loopbreak(session->base);
 }
 
-void session_send_error(struct session *session, json_t *id, int code, const char *message,
-			json_t *data)
+void mcp_send_error(struct mcp_session *session, json_t *id, int code, const char *message,
+		    json_t *data)
 {
 	send_message(session, id, "error",
 		     json_pack("{s:i,s:o,s:o*}", "code", code, "message",
 			       convert_text(span_of(message)), "data", data));
 }
 
-json_t *session_server_info(void)
+json_t *mcp_server_info(void)
 {
 	return json_pack("{s:s,s:s}", "name", "sandpool", "version", SANDPOOL_VERSION);
 }
 
-static void stop_if_finished(struct session *session)
+static void stop_if_finished(struct mcp_session *session)
 {
 	if (session->input_ended && session->request_count == 0)
 		event_base_loopbreak(session->base);
 }
 
-void session_end_input(struct session *session)
+void mcp_end_input(struct mcp_session *session)
 {
 	session->input_ended = true;
 	stop_if_finished(session);
 }
 
-static void request_free(struct request *request)
+static void request_free(struct mcp_request *request)
 {
-	struct session *session = request->session;
+	struct mcp_session *session = request->session;
 	LIST_REMOVE(request, entry);
 	session->request_count--;
 	json_decref(request->id);
@@ -57,25 +57,25 @@ static void request_free(struct request *request)
 	stop_if_finished(session);
 }
 
-void session_close(struct session *session)
+void mcp_close(struct mcp_session *session)
 {
 	async_link_free(session->link);
 	session->link = NULL;
-	for (struct request *at = LIST_FIRST(&session->requests), *next; at; at = next) {
+	for (struct mcp_request *at = LIST_FIRST(&session->requests), *next; at; at = next) {
 		next = LIST_NEXT(at, entry);
 		if (!at->cancelled)
-			session_send_error(
-				session, at->id, RPC_INTERNAL_ERROR,
-				"the server stopped first; keep its input open until the "
-				"reply has come",
-				NULL);
+			mcp_send_error(session, at->id, RPC_INTERNAL_ERROR,
+				       "the server stopped first; keep its input open until the "
+				       "reply has come",
+				       NULL);
 		request_free(at);
 	}
 }
 
-void session_cancel(struct session *session, const json_t *id)
+void mcp_cancel(struct mcp_session *session, const json_t *id)
 {
-	for (struct request *at = LIST_FIRST(&session->requests); at; at = LIST_NEXT(at, entry)) {
+	for (struct mcp_request *at = LIST_FIRST(&session->requests); at;
+	     at = LIST_NEXT(at, entry)) {
 		if (!at->cancelled && json_equal(at->id, id)) {
 			at->cancelled = true;
 			async_link_cancel(session->link, &at->call);
@@ -86,40 +86,40 @@ void session_cancel(struct session *session, const json_t *id)
 static void on_reply(struct async_call *call, const msgpack_object *result,
 		     const struct async_error *error)
 {
-	struct request *request = CONTAINER_OF(call, struct request, call);
+	struct mcp_request *request = CONTAINER_OF(call, struct mcp_request, call);
 	if (!request->cancelled) {
 		request->done(request, result, error);
 	} else if (result && strcmp(request->method, "lease") == 0) {
 		/* The client will never learn this lease's id. */
 		json_t *lease = convert_to_json(wire_get(result, "lease"));
-		request_call(request, "release", json_pack("{s:o}", "lease", lease), NULL);
+		mcp_request_call(request, "release", json_pack("{s:o}", "lease", lease), NULL);
 	} else {
 		request_free(request);
 	}
 }
 
-struct request *request_new(struct session *session, json_t *id, json_t *params, bool stateless)
+struct mcp_request *mcp_request_new(struct mcp_session *session, json_t *id, json_t *params,
+				    bool stateless)
 {
-	struct request *request =
+	struct mcp_request *request =
 		session->request_count < MAX_REQUESTS ? malloc(sizeof *request) : NULL;
 	if (!request) {
-		session_send_error(session, id, RPC_INTERNAL_ERROR,
-				   "too many requests are in flight; wait for some to finish",
-				   NULL);
+		mcp_send_error(session, id, RPC_INTERNAL_ERROR,
+			       "too many requests are in flight; wait for some to finish", NULL);
 		return NULL;
 	}
-	*request = (struct request){ .session = session,
-				     .id = json_incref(id),
-				     .params = json_incref(params),
-				     .stateless = stateless,
-				     .call.on_reply = on_reply };
+	*request = (struct mcp_request){ .session = session,
+					 .id = json_incref(id),
+					 .params = json_incref(params),
+					 .stateless = stateless,
+					 .call.on_reply = on_reply };
 	LIST_INSERT_HEAD(&session->requests, request, entry);
 	session->request_count++;
 	return request;
 }
 
 /* Nothing starts before it is needed: hosts also run a server just to ask what it speaks. */
-static bool reach_daemon(struct session *session)
+static bool reach_daemon(struct mcp_session *session)
 {
 	if (session->link && !async_link_is_broken(session->link))
 		return true;
@@ -134,8 +134,8 @@ static bool reach_daemon(struct session *session)
 	return session->link != NULL;
 }
 
-void request_call(struct request *request, const char *method, json_t *params,
-		  request_done_fn *done)
+void mcp_request_call(struct mcp_request *request, const char *method, json_t *params,
+		      mcp_request_done_fn *done)
 {
 	static const struct async_error unreachable = {
 		"unavailable",
@@ -153,20 +153,20 @@ void request_call(struct request *request, const char *method, json_t *params,
 	on_reply(&request->call, NULL, &unreachable);
 }
 
-void request_reply(struct request *request, json_t *result)
+void mcp_request_reply(struct mcp_request *request, json_t *result)
 {
 	if (request->stateless) {
 		json_object_set_new(result, "resultType", json_string("complete"));
 		json_object_set_new(result, "_meta",
 				    json_pack("{s:o}", "io.modelcontextprotocol/serverInfo",
-					      session_server_info()));
+					      mcp_server_info()));
 	}
 	send_message(request->session, request->id, "result", result);
 	request_free(request);
 }
 
-void request_refuse(struct request *request, int code, const char *message)
+void mcp_request_refuse(struct mcp_request *request, int code, const char *message)
 {
-	session_send_error(request->session, request->id, code, message, NULL);
+	mcp_send_error(request->session, request->id, code, message, NULL);
 	request_free(request);
 }

@@ -29,13 +29,13 @@ struct argument {
 
 struct tool {
 	const char *name;
-	void (*start)(struct request *request, json_t *arguments);
+	void (*start)(struct mcp_request *request, json_t *arguments);
 	bool read_only;
 	const char *description;
 	struct argument arguments[MAX_ARGUMENTS]; /* up to one with no name */
 };
 
-static json_t *arguments_of(const struct request *request)
+static json_t *arguments_of(const struct mcp_request *request)
 {
 	return json_request_get(request->params, "arguments");
 }
@@ -47,20 +47,20 @@ static json_t *named(const json_t *arguments, const char *key)
 	return json_string_length(value) > 0 ? value : NULL;
 }
 
-static json_t *pool_of(const struct request *request)
+static json_t *pool_of(const struct mcp_request *request)
 {
 	json_t *pool = named(arguments_of(request), "pool");
 	return pool ? json_incref(pool) : convert_text(span_of(request->session->default_pool));
 }
 
-static void on_job(struct request *request, const msgpack_object *result,
+static void on_job(struct mcp_request *request, const msgpack_object *result,
 		   const struct async_error *error)
 {
-	request_reply(request, error ? render_error(error) : render_job(result));
+	mcp_request_reply(request, error ? render_error(error) : render_job(result));
 }
 
 /* Takes `job`. A lease has its pool already, so `pool` beside it is overlooked. */
-static void start_job(struct request *request, json_t *job, request_done_fn *done)
+static void start_job(struct mcp_request *request, json_t *job, mcp_request_done_fn *done)
 {
 	json_t *arguments = arguments_of(request);
 	json_t *lease = named(arguments, "lease");
@@ -69,17 +69,17 @@ static void start_job(struct request *request, json_t *job, request_done_fn *don
 		json_object_set_new(job, "limits", json_pack("{s:o}", "wall_ms", wall));
 	json_object_set_new(job, lease ? "lease" : "pool",
 			    lease ? json_incref(lease) : pool_of(request));
-	request_call(request, lease ? "exec" : "run", job, done);
+	mcp_request_call(request, lease ? "exec" : "run", job, done);
 }
 
-static json_t *code_job(const struct request *request, const char *mode)
+static json_t *code_job(const struct mcp_request *request, const char *mode)
 {
 	return json_pack("{s:O,s:s}", "code", json_object_get(arguments_of(request), "code"),
 			 "mode", mode);
 }
 
 /* Not every runtime has cells. The daemon refuses such a job before anything runs. */
-static void on_cell(struct request *request, const msgpack_object *result,
+static void on_cell(struct mcp_request *request, const msgpack_object *result,
 		    const struct async_error *error)
 {
 	if (error && strcmp(error->code, "bad_request") == 0)
@@ -88,40 +88,40 @@ static void on_cell(struct request *request, const msgpack_object *result,
 		on_job(request, result, error);
 }
 
-static void run_code(struct request *request, json_t *arguments)
+static void run_code(struct mcp_request *request, json_t *arguments)
 {
 	(void)arguments;
 	start_job(request, code_job(request, "cell"), on_cell);
 }
 
-static void run_command(struct request *request, json_t *arguments)
+static void run_command(struct mcp_request *request, json_t *arguments)
 {
 	json_t *command = json_object_get(arguments, "command");
 	start_job(request, json_pack("{s:[s,s,s,O]}", "argv", "bash", "-c", "--", command), on_job);
 }
 
-static void on_lease(struct request *request, const msgpack_object *result,
+static void on_lease(struct mcp_request *request, const msgpack_object *result,
 		     const struct async_error *error)
 {
-	request_reply(request, error ? render_error(error) : render_lease(result));
+	mcp_request_reply(request, error ? render_error(error) : render_lease(result));
 }
 
-static void create_lease(struct request *request, json_t *arguments)
+static void create_lease(struct mcp_request *request, json_t *arguments)
 {
 	(void)arguments;
-	request_call(request, "lease", json_pack("{s:o}", "pool", pool_of(request)), on_lease);
+	mcp_request_call(request, "lease", json_pack("{s:o}", "pool", pool_of(request)), on_lease);
 }
 
-static void on_release(struct request *request, const msgpack_object *result,
+static void on_release(struct mcp_request *request, const msgpack_object *result,
 		       const struct async_error *error)
 {
 	(void)result;
-	request_reply(request, error ? render_error(error) : render_text(span_of("released")));
+	mcp_request_reply(request, error ? render_error(error) : render_text(span_of("released")));
 }
 
-static void release_lease(struct request *request, json_t *arguments)
+static void release_lease(struct mcp_request *request, json_t *arguments)
 {
-	request_call(request, "release", json_incref(arguments), on_release);
+	mcp_request_call(request, "release", json_incref(arguments), on_release);
 }
 
 /* A new {lease, path}. The daemon takes only relative paths, and models write absolute ones. */
@@ -139,50 +139,50 @@ static json_t *file_params(const json_t *arguments)
 			 convert_text(path.size > 0 ? path : span_of(".")));
 }
 
-static void on_written(struct request *request, const msgpack_object *result,
+static void on_written(struct mcp_request *request, const msgpack_object *result,
 		       const struct async_error *error)
 {
-	request_reply(request, error ? render_error(error) : render_written(result));
+	mcp_request_reply(request, error ? render_error(error) : render_written(result));
 }
 
-static void write_file(struct request *request, json_t *arguments)
+static void write_file(struct mcp_request *request, json_t *arguments)
 {
 	json_t *params = file_params(arguments);
 	bool encoded = json_is_true(json_object_get(arguments, "base64"));
 	json_object_set(params, encoded ? "data" CONVERT_BASE64_SUFFIX : "data",
 			json_object_get(arguments, "content"));
-	request_call(request, "put", params, on_written);
+	mcp_request_call(request, "put", params, on_written);
 }
 
-static json_int_t offset_of(const struct request *request)
+static json_int_t offset_of(const struct mcp_request *request)
 {
 	return json_integer_value(json_object_get(arguments_of(request), "offset"));
 }
 
-static void on_read(struct request *request, const msgpack_object *result,
+static void on_read(struct mcp_request *request, const msgpack_object *result,
 		    const struct async_error *error)
 {
-	request_reply(request, error ? render_error(error)
-				     : render_file(result, (uint64_t)offset_of(request)));
+	mcp_request_reply(request, error ? render_error(error)
+					 : render_file(result, (uint64_t)offset_of(request)));
 }
 
-static void read_file(struct request *request, json_t *arguments)
+static void read_file(struct mcp_request *request, json_t *arguments)
 {
 	json_t *params = file_params(arguments);
 	json_object_set_new(params, "offset", json_integer(offset_of(request)));
 	json_object_set_new(params, "length", json_integer(RENDER_MAX_IMAGE_BYTES));
-	request_call(request, "get", params, on_read);
+	mcp_request_call(request, "get", params, on_read);
 }
 
-static void on_listed(struct request *request, const msgpack_object *result,
+static void on_listed(struct mcp_request *request, const msgpack_object *result,
 		      const struct async_error *error)
 {
-	request_reply(request, error ? render_error(error) : render_listing(result));
+	mcp_request_reply(request, error ? render_error(error) : render_listing(result));
 }
 
-static void list_files(struct request *request, json_t *arguments)
+static void list_files(struct mcp_request *request, json_t *arguments)
 {
-	request_call(request, "list", file_params(arguments), on_listed);
+	mcp_request_call(request, "list", file_params(arguments), on_listed);
 }
 
 #define POOL_ARGUMENT \
@@ -330,7 +330,7 @@ static void check_arguments(const struct tool *tool, json_t *arguments, struct b
 			   json_object_iter_key(json_object_iter(unknown)), tool->name, names.data);
 }
 
-void tools_call(struct request *request)
+void tools_call(struct mcp_request *request)
 {
 	json_t *arguments = arguments_of(request);
 	struct span name = convert_span(json_object_get(request->params, "name"));
@@ -338,19 +338,20 @@ void tools_call(struct request *request)
 	while (tool < tools + ARRAY_LEN(tools) && !span_is(name, tool->name))
 		tool++;
 	if (tool == tools + ARRAY_LEN(tools)) {
-		request_refuse(request, RPC_INVALID_PARAMS, "Unknown tool; tools/list names them");
+		mcp_request_refuse(request, RPC_INVALID_PARAMS,
+				   "Unknown tool; tools/list names them");
 		return;
 	}
 	if (arguments && !json_is_object(arguments)) {
-		request_refuse(request, RPC_INVALID_PARAMS, "arguments must be an object");
+		mcp_request_refuse(request, RPC_INVALID_PARAMS, "arguments must be an object");
 		return;
 	}
 
 	AUTO_BUF struct buf problem = { 0 };
 	check_arguments(tool, arguments, &problem);
 	if (problem.data)
-		request_reply(request, render_error(&(struct async_error){ "bad_request",
-									   problem.data, false }));
+		mcp_request_reply(request, render_error(&(struct async_error){
+						   "bad_request", problem.data, false }));
 	else
 		tool->start(request, arguments);
 }

@@ -6,4 +6,4 @@
 /* A new array for `tools/list`. `pools` is an array of names, or anything else if unknown. */
 json_t *tools_describe(const json_t *pools, const char *default_pool);
 /* Serves `tools/call`. */
-void tools_call(struct request *request);
+void tools_call(struct mcp_request *request);
