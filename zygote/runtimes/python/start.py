@@ -20,6 +20,14 @@ class _Detach(BaseException):
     """Unwinds every frame of ours, so that the interpreter calls sys.excepthook from none."""
 
 
+_legacy: list[inherited.Legacy] = []
+
+
+def _renew_legacy() -> None:
+    while _legacy:
+        _legacy.pop().renew()
+
+
 def _load(preload: str) -> None:
     del sys.path[0]
     for name in filter(None, preload.split(",")):
@@ -36,14 +44,13 @@ def _fork_workers() -> bool:
     cell.prepare()
     gc.collect()
     generators = randomness.find_generators()
-    legacy = inherited.Legacy(ours=TEMPLATE_FD)
+    _legacy.append(inherited.Legacy(ours=TEMPLATE_FD))
     inherited.refuse_what_forks_would_share()
     # Frozen objects are never visited, so no collection in a worker copies their pages.
     gc.freeze()
     os.write(TEMPLATE_FD, sys.version.split()[0].encode())
 
     flags = native.fork_workers()
-    legacy.renew()
     randomness.reseed(generators)
     return bool(flags & MAKE_HURRY)
 
@@ -65,6 +72,8 @@ def _serve(role: str, excepthook: warmup.ExceptHook) -> native.Programs:
 
 
 def main(role: str, preload: str) -> None:
+    # Fork hooks run in this order, and those of preloaded modules may use their open files.
+    os.register_at_fork(after_in_child=_renew_legacy)
     _load(preload)
     sys.excepthook = MethodType(native.drive, _serve(role, sys.excepthook))
     raise _Detach

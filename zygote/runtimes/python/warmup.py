@@ -70,6 +70,8 @@ axes.plot([1, 3, 2], label="a")
 axes.legend()
 figure.savefig(io.BytesIO(), format="png")
 pyplot.close(figure)
+import matplotlib.font_manager as fonts
+fonts._get_font.cache_clear()  # or each worker would close these files itself
 '''
 
 _LIBRARIES = (("numpy", _NUMPY), ("pandas", _PANDAS))
