@@ -1,0 +1,97 @@
+"""Many requests at once: the sustained rate, the tail under arrivals, and overload."""
+
+import os
+import random
+import select
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import peers
+from common import GROUP_BY, PRELOAD, PRINT, Client, daemon, percentile, rate_of
+
+SUSTAINED_S = 20
+CORES = len(os.sched_getaffinity(0))
+WARM = 32
+
+
+def sustained(client: Client, code: str, pool: str, seconds: float) -> float:
+    """Keeps requests waiting, and counts from when the first stock has been used up."""
+    outstanding = 8 * CORES
+    for _ in range(outstanding):
+        client.socket.sendall(client.encode("run", code=code, pool=pool))
+    count = -2 * WARM
+    start = time.monotonic()
+    while count <= 0 or time.monotonic() - start < seconds:
+        error, result = client.receive()
+        if error or result["exit_code"] != 0:
+            raise RuntimeError(f"a job failed: {error or result}")
+        count += 1
+        if count == 0:
+            start = time.monotonic()
+        client.socket.sendall(client.encode("run", code=code, pool=pool))
+    rate = count / (time.monotonic() - start)
+    for _ in range(outstanding):
+        client.receive()
+    return rate
+
+
+def _offer(client: Client, gaps_s: Iterator[float], seconds: float) -> list[tuple[float, float]]:
+    """Sends on schedule, whatever the replies do. Returns when each good job was sent and answered."""
+    sent: dict[int, float] = {}
+    good = []
+    due = time.perf_counter()
+    end = due + seconds
+    while due < end or sent:
+        now = time.perf_counter()
+        requests = []
+        while due <= now and due < end:
+            requests.append(client.encode("run", code=PRINT))
+            sent[client.last_id] = now
+            due += next(gaps_s)
+        if requests:
+            client.socket.sendall(b"".join(requests))
+        wait_s = max(due - time.perf_counter(), 0.001) if due < end else 1
+        if select.select([client.socket], [], [], wait_s)[0]:
+            client.unpacker.feed(client.socket.recv(1 << 18))
+            for _, number, error, result in client.unpacker:
+                start = sent.pop(number)
+                if not error and result["stdout"] == b"1\n":
+                    good.append((start, time.perf_counter()))
+                elif not error or error["code"] != "busy":
+                    raise RuntimeError(f"a job failed: {error or result}")
+    return good
+
+
+def _tail_ms(client: Client, gaps_s: Iterator[float]) -> float:
+    client.wait_for_stock("python", WARM)
+    return percentile([(end - start) * 1000 for start, end in _offer(client, gaps_s, 15)], 99)
+
+
+def _goodput(client: Client, rate: float) -> float:
+    """Good replies a second while the offer lasts, once the queue has filled."""
+    start = time.perf_counter()
+    good = _offer(client, iter(lambda: 1 / rate, None), 12)
+    return sum(start + 2 <= end < start + 12 for _, end in good) / 10
+
+
+def measure(build: Path) -> dict[str, float]:
+    figures = {}
+    with daemon(build, f"[pool.python]\nwarm = {WARM}\n") as path:
+        client = Client(path)
+        rate = figures["print_rate"] = sustained(client, PRINT, "python", SUSTAINED_S)
+        figures["goodput"] = _goodput(client, 10 * rate)
+    with daemon(build, f"[pool.python]\nwarm = {WARM}\n") as path:
+        client = Client(path)
+        draw = random.Random(1)
+        figures["p99_even"] = _tail_ms(client, iter(lambda: 4 / rate, None))
+        figures["p99_random"] = _tail_ms(client, iter(lambda: draw.expovariate(rate / 4), None))
+    with daemon(build, f"[pool.data]\npreload = {PRELOAD}\n") as path:
+        figures["group_by_rate"] = sustained(Client(path), GROUP_BY, "data", SUSTAINED_S)
+
+    # bubblewrap gets whichever number of jobs at once suits it best.
+    for name, code in (("print", PRINT), ("group_by", GROUP_BY)):
+        figures[f"{name}_rate_bubblewrap"] = max(
+            rate_of(lambda: peers.bubblewrap(code), SUSTAINED_S / 2, workers)
+            for workers in (CORES, 2 * CORES))
+    return figures
