@@ -44,3 +44,5 @@ void call_fail(struct call *call, const struct refusal *why);
 void call_refuse(struct call *call, const struct refusal *why);
 void call_refusef(struct call *call, enum error_code code, const char *format, ...)
 	PRINTF_LIKE(3, 4);
+/* The error for a call that is cancelled before it starts. */
+void call_explain_cancel(const struct call *call, struct refusal *ret);

@@ -53,10 +53,12 @@ struct conn {
 
 	struct wire_scanner scanner;
 	struct buf in, out;
-	size_t sent;       /* of `out` */
-	uint64_t buffered; /* its share of daemon->buffered_bytes */
-	uint64_t holds;    /* the transport's, and one for each call */
-	bool feeding, blocked, congested, input_ended, closed;
+	size_t sent;         /* of `out` */
+	uint64_t buffered;   /* its share of daemon->buffered_bytes */
+	uint64_t holds;      /* the transport's, and one for each call */
+	uint64_t unanswered; /* calls */
+	bool progressed;     /* so the stall timer starts again */
+	bool feeding, congested, input_ended, closed;
 	struct event stall;
 	struct deferred closing;
 };

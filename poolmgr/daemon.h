@@ -63,6 +63,7 @@ struct daemon {
 	enum cgroup_version cgroups;
 	int listener_fds[LISTENER_FLEET + 1]; /* -1 if absent; take one with fd_move */
 	bool draining;
+	bool stopping; /* the drain is over, and what is left is being cancelled */
 	uint64_t started_ns;
 	struct counters counters;
 	struct daemon_hooks hooks;
@@ -70,6 +71,7 @@ struct daemon {
 	struct metrics *metrics;
 
 	struct link *supervisor;
+	struct listener_state *listener;
 	struct trail *trail;
 	struct admission *admission;
 	struct teardown *teardown;
@@ -91,7 +93,7 @@ struct daemon {
 	uint64_t last_serial;
 	uint64_t instance; /* random: sets this process's ids apart from all others */
 	uint64_t hash_key; /* random, odd and secret */
-	char read_space[DAEMON_READ_BYTES]; /* for one read, until its callback returns */
+	char client_space[DAEMON_READ_BYTES], pipe_space[DAEMON_READ_BYTES]; /* each for one read */
 };
 
 /* Runs `run` once at the end of this turn, after all that was deferred before it. */

@@ -53,7 +53,9 @@ struct job {
 	enum status verdict;
 	bool failed;
 	struct refusal failure;
-	bool recorded, sent, asked_finish;
+	bool recorded; /* its start is in the trail */
+	bool sent, reported_end, asked_finish, has_files;
+	uint64_t puts;
 	uint64_t answers, first_put_answer; /* counted while preparing */
 	unsigned interrupts;
 	uint64_t claimed_bytes;

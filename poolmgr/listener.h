@@ -1,7 +1,9 @@
 /* poolmgr. The Unix socket: accepts clients, learns who they are, and carries their bytes. */
 #pragma once
 
-#include "poolmgr/daemon.h"
+#include "poolmgr/conn.h"
 
-/* Takes the listening socket. Returns NULL for want of memory. */
-struct listener_state *listener_start(struct daemon *daemon, int fd);
+/* Starts to accept on daemon->listener_fds[LISTENER_CLIENTS]. Returns -ENOMEM. */
+int listener_start(struct daemon *daemon);
+/* Serves `caller` on a non-blocking stream socket, which it takes. NULL for want of memory. */
+struct conn *listener_adopt(struct daemon *daemon, int fd, const struct caller *caller);

@@ -42,6 +42,7 @@ void pool_wake(struct pool *pool);
 void pool_note_demand(struct pool *pool, uint64_t count, uint64_t now_ns);
 /* Whether waiting is of no use just now; *why then says what is wrong. */
 bool pool_is_down(const struct pool *pool, uint64_t now_ns, struct refusal *why);
+void pool_explain_failure(const struct pool *pool, struct refusal *ret);
 /* The oldest ready sandbox, of which there must be one. The caller sets its user. */
 struct sandbox *pool_take(struct pool *pool);
 
@@ -51,5 +52,7 @@ void pool_zygote_failed(struct zygote *zygote, const char *reason);
 void pool_sandbox_ready(struct sandbox *sandbox);
 /* One that was starting or ready. Destroys it. */
 void pool_sandbox_failed(struct sandbox *sandbox, const char *reason);
+/* Destroys those of its sandboxes that are starting or ready. */
+void pool_discard_unused(struct zygote *zygote);
 /* Changes its state, and the list that it is on. */
 void pool_move(struct sandbox *sandbox, enum slot_state to);

@@ -52,6 +52,7 @@ struct sandbox {
 	int fds[CELL_CGROUP];
 	struct cgroup cgroup;
 	uint64_t warm_cpu_us;
+	char last_words[256]; /* on stderr while it started, after ": " */
 	struct sandbox_channel channels[SIDE_COUNT];
 	struct event pipes[STREAM_COUNT];
 	bool pipe_open[STREAM_COUNT];
@@ -62,12 +63,14 @@ struct sandbox {
 	const struct sandbox_user *user;
 	void *context;
 	uint64_t answers_due; /* from the agent */
-	bool dead;            /* its runtime has ended, or all of it has */
+	bool agent_ended;
+	bool dead; /* its runtime has ended, or all of it has */
 
 	/* What admission has set aside for it. */
 	struct tenant *tenant;
 	uint64_t reserved_bytes;
 
+	bool killed;
 	bool reported; /* the scrubber has its DESTROY */
 	struct deferred closing;
 };
@@ -81,20 +84,10 @@ int sandbox_attach(struct sandbox *sandbox, struct link_message *message);
 void sandbox_detach(struct sandbox *sandbox);
 void sandbox_set_user(struct sandbox *sandbox, const struct sandbox_user *user, void *context);
 
-/* Sets what is enforced from outside. ERROR_OVER_LIMIT: it already holds more memory. */
-int sandbox_set_limits(struct sandbox *sandbox, const struct limits *limits, struct refusal *why);
-/* Starts a frame that the agent will answer, in the buffer that it returns. */
-struct buf *sandbox_ask(struct sandbox *sandbox, enum frame_type type, size_t *ret_mark);
-void sandbox_ask_limits(struct sandbox *sandbox, const struct limits *limits, uint64_t cpu_ms);
-void sandbox_ask_put(struct sandbox *sandbox, const struct request_file *file,
-		     struct optional offset);
-/* Says what a FRAME_FAILED about `path` means to the caller. */
-void sandbox_explain(struct frame failed, const char *action, struct span path,
-		     struct refusal *ret);
 /* Answers a host call. Returns -EBADMSG if the sandbox has long stopped reading answers. */
 int sandbox_answer(struct sandbox *sandbox, uint64_t number, bool succeeded, struct span text);
 /* Sends what is in the channel's `out`, now or when there is room. Returns -errno. */
 int sandbox_flush(struct sandbox *sandbox, enum side side);
-/* These hand the user what has been written so far, up to a bound. */
-void sandbox_drain_runtime(struct sandbox *sandbox);
+/* These take what has been written so far, up to a bound; once leased, not by the agent. */
+void sandbox_drain_channels(struct sandbox *sandbox);
 void sandbox_drain_output(struct sandbox *sandbox);

@@ -24,6 +24,8 @@ struct tenant *tenant_of(struct conn *conn, struct refusal *why);
 int tenant_present_token(struct conn *conn, struct span token, struct refusal *why);
 bool tenant_may_use(const struct tenant *tenant, struct span pool_name);
 bool tenant_has_room(const struct tenant *tenant);
+/* The most that it may ask of the pool. */
+struct limits tenant_ceiling(const struct tenant *tenant, const struct pool_settings *pool);
 /* Overrides *limits, which holds the defaults, with those asked for, within both ceilings. */
 int tenant_resolve_limits(const struct tenant *tenant, const struct pool_settings *pool,
 			  const struct request *request, struct limits *limits,

@@ -6,6 +6,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+const struct refusal refusal_no_memory = { ERROR_BUSY, "the daemon is out of memory" };
+
 int refusal_set(struct refusal *ret, enum error_code code, const char *format, ...)
 {
 	va_list args;

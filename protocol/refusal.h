@@ -25,6 +25,8 @@ struct refusal {
 	char message[1280]; /* may quote a caller's bytes: escape it before showing it */
 };
 
+extern const struct refusal refusal_no_memory;
+
 /* The two arguments of "%.*s" that quote the start of a caller's span. */
 #define QUOTED(span) (int)min_u64((span).size, 120), (span).data
 

@@ -1,0 +1,103 @@
+/* poolmgr. What is done to a leased sandbox before its code runs: limits and files. */
+#include "poolmgr/ask.h"
+
+#include "base/scratch.h"
+#include "poolmgr/zygote.h"
+
+/* The agent holds a whole frame in memory, which counts toward the sandbox's limit. */
+#define PUT_PIECE_BYTES (256 * KIB)
+
+int ask_outer_limits(struct sandbox *sandbox, const struct limits *limits, struct refusal *why)
+{
+	struct cell_info *cell = &sandbox->cell;
+	struct cgroup_limits wanted = {
+		.memory_bytes = limits->of[LIMIT_MEMORY] + cell->extra_memory_bytes,
+		.pids = limits->of[LIMIT_PIDS] + cell->extra_pids,
+		.millicpus = limits->of[LIMIT_CPUS],
+	};
+	int rc = cgroup_set_limits(&sandbox->cgroup, &cell->limits, &wanted);
+	if (rc == -EBUSY)
+		return refusal_set(why, ERROR_OVER_LIMIT,
+				   "the runtime alone holds more than \"memory_bytes\": raise it");
+	if (rc < 0)
+		return refusal_set(why, ERROR_UNAVAILABLE, "cannot set the sandbox's limits: %s",
+				   strerror(-rc));
+	cell->limits = wanted;
+
+	int scratch = sandbox->fds[CELL_SCRATCH_CONFIG];
+	if (scratch >= 0 && limits->of[LIMIT_SCRATCH] != sandbox->zygote->scratch_bytes)
+		rc = scratch_resize(scratch, limits->of[LIMIT_SCRATCH]);
+	if (rc == -EINVAL)
+		return refusal_set(why, ERROR_BAD_REQUEST,
+				   "the runtime alone holds more than \"scratch_bytes\": raise it");
+	if (rc < 0)
+		return refusal_set(why, ERROR_UNAVAILABLE,
+				   "cannot resize the sandbox's scratch: %s", strerror(-rc));
+	return 0;
+}
+
+struct buf *ask_begin(struct sandbox *sandbox, enum frame_type type, size_t *ret_mark)
+{
+	struct buf *out = &sandbox->channels[SIDE_AGENT].out;
+	*ret_mark = frame_begin(out, type);
+	sandbox->answers_due++;
+	return out;
+}
+
+void ask_inner_limits(struct sandbox *sandbox, const struct limits *limits, uint64_t cpu_ms)
+{
+	size_t mark;
+	struct buf *out = ask_begin(sandbox, FRAME_LIMITS, &mark);
+	frame_add_number(out, limits->of[LIMIT_MEMORY]);
+	frame_add_number(out, limits->of[LIMIT_PIDS]);
+	frame_add_number(out, limits->of[LIMIT_SCRATCH]);
+	frame_add_number(out, cpu_ms);
+	frame_end(out, mark);
+}
+
+uint64_t ask_put_count(const struct request_file *file)
+{
+	return max_u64((file->data.size + PUT_PIECE_BYTES - 1) / PUT_PIECE_BYTES, 1);
+}
+
+void ask_put(struct sandbox *sandbox, const struct request_file *file, struct optional offset)
+{
+	for (uint64_t piece = 0; piece < ask_put_count(file); piece++) {
+		size_t mark, done = piece * PUT_PIECE_BYTES;
+		struct buf *out = ask_begin(sandbox, FRAME_PUT, &mark);
+		frame_add(out, file->path);
+		frame_add_number(out, (file->executable ? PUT_EXECUTABLE : 0) |
+					      (piece == 0 && !offset.set ? PUT_REPLACE : 0));
+		frame_add_number(out, offset.value + done);
+		frame_add(out, (struct span){ file->data.data + done,
+					      min_u64(file->data.size - done, PUT_PIECE_BYTES) });
+		frame_end(out, mark);
+	}
+}
+
+void ask_explain(struct frame failed, const char *action, struct span path, struct refusal *ret)
+{
+	static const struct {
+		uint64_t number;
+		enum error_code code;
+		const char *text;
+	} causes[] = {
+		{ ENOENT, ERROR_NOT_FOUND, "there is no such file or folder" },
+		{ ENOSPC, ERROR_TOO_LARGE, "scratch is full: raise \"scratch_bytes\"" },
+		{ ENOMEM, ERROR_TOO_LARGE, "memory is full: raise \"memory_bytes\"" },
+		{ EFBIG, ERROR_TOO_LARGE, "it is too large" },
+		{ E2BIG, ERROR_TOO_LARGE, "it has too many entries" },
+		{ ELOOP, ERROR_BAD_REQUEST, "symbolic links are not followed" },
+		{ ENXIO, ERROR_BAD_REQUEST, "it is not a regular file" },
+	};
+	uint64_t number = frame_take_number(&failed);
+	enum error_code code = ERROR_BAD_REQUEST;
+	const char *text = strerror((int)min_u64(number, INT16_MAX));
+	for (size_t i = 0; i < ARRAY_LEN(causes); i++) {
+		if (causes[i].number == number) {
+			code = causes[i].code;
+			text = causes[i].text;
+		}
+	}
+	refusal_set(ret, code, "cannot %s \"%.*s\": %s", action, QUOTED(path), text);
+}

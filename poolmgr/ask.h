@@ -1,0 +1,17 @@
+/* poolmgr. What is done to a leased sandbox before its code runs: limits and files. */
+#pragma once
+
+#include "poolmgr/sandbox.h"
+
+/* Sets what is enforced from outside. ERROR_OVER_LIMIT: it already holds more memory. */
+int ask_outer_limits(struct sandbox *sandbox, const struct limits *limits, struct refusal *why);
+
+/* These add frames that the agent will answer. The caller flushes. */
+struct buf *ask_begin(struct sandbox *sandbox, enum frame_type type, size_t *ret_mark);
+void ask_inner_limits(struct sandbox *sandbox, const struct limits *limits, uint64_t cpu_ms);
+/* Without an offset, replaces the file. It takes ask_put_count frames. */
+void ask_put(struct sandbox *sandbox, const struct request_file *file, struct optional offset);
+uint64_t ask_put_count(const struct request_file *file);
+
+/* Says what a FRAME_FAILED about `path` means to the caller. */
+void ask_explain(struct frame failed, const char *action, struct span path, struct refusal *ret);

@@ -1,0 +1,558 @@
+/* poolmgr. One job in one sandbox, from its limits to its verdict, which comes from outside. */
+#include "poolmgr/job.h"
+
+#include "base/scratch.h"
+#include "poolmgr/admission.h"
+#include "poolmgr/ask.h"
+#include "poolmgr/audit.h"
+#include "poolmgr/order.h"
+#include "poolmgr/pack.h"
+#include "poolmgr/teardown.h"
+#include "poolmgr/zygote.h"
+
+#include <signal.h>
+
+#define TICK_NS (50 * NS_PER_MS)
+/* A lease's job gets an interrupt, another after this, and then a kill. */
+#define REPEAT_NS (400 * NS_PER_MS)
+#define GRACE_NS (1000 * NS_PER_MS)
+/* For the agent's work before and after the code. */
+#define PREPARE_NS (30 * NS_PER_S)
+#define FINISH_NS (10 * NS_PER_S)
+/* All that a job may send on its channels besides its flood: enough for any one reply. */
+#define CLAIMS_ALLOWANCE_BYTES (2 * FRAME_MAX_BODY_BYTES)
+/* Keeps a time limit, in nanoseconds, far from overflow. */
+#define MAX_LIMIT_MS (UINT64_MAX / 4 / NS_PER_MS)
+
+static uint64_t limit_of(const struct job *job, enum limit limit)
+{
+	return job->order.limits.of[limit];
+}
+
+static void set_deadline(struct job *job, uint64_t delay_ns)
+{
+	job->deadline_ns = clock_now_ns() + delay_ns;
+	daemon_arm(&job->timer, min_u64(delay_ns, TICK_NS));
+}
+
+static uint64_t read_since(const struct job *job, enum cgroup_counter counter, uint64_t before)
+{
+	uint64_t now = 0;
+	return cgroup_read(&job->sandbox->cgroup, counter, &now) == 0 && now > before ? now - before
+										      : 0;
+}
+
+static bool is_over_cpu(const struct job *job, uint64_t used_us)
+{
+	return used_us / 1000 >= limit_of(job, LIMIT_CPU);
+}
+
+/* The first verdict stands. */
+static void set_verdict(struct job *job, enum status verdict)
+{
+	if (!job->has_verdict)
+		job->verdict = verdict;
+	job->has_verdict = true;
+}
+
+/* Reads from outside what the job used, and so which limits it met. */
+static void measure(struct job *job)
+{
+	struct result *result = &job->result;
+	const struct sandbox *sandbox = job->sandbox;
+	uint64_t cpu_us = 0;
+	result->cpu_us.set = cgroup_read(&sandbox->cgroup, CGROUP_CPU_US, &cpu_us) == 0;
+	result->cpu_us.value = cpu_us - min_u64(cpu_us, job->cpu_before_us);
+	result->memory_peak_bytes.set = cgroup_read(&sandbox->cgroup, CGROUP_PEAK_BYTES,
+						    &result->memory_peak_bytes.value) == 0;
+	if (read_since(job, CGROUP_OOM_KILLS, job->ooms_before) > 0) {
+		set_verdict(job, STATUS_MEMORY_LIMIT);
+		result->limits_hit |= 1U << LIMIT_MEMORY;
+	}
+	if (read_since(job, CGROUP_FORKS_REFUSED, job->forks_refused_before) > 0)
+		result->limits_hit |= 1U << LIMIT_PIDS;
+	if (sandbox->fds[CELL_SCRATCH] >= 0 && scratch_is_full(sandbox->fds[CELL_SCRATCH]))
+		result->limits_hit |= 1U << LIMIT_SCRATCH;
+
+	bool by_rlimit = sandbox->cgroup.version == CGROUP_NONE && result->signal.set &&
+			 result->signal.value == SIGXCPU && limit_of(job, LIMIT_CPU) != LIMIT_NONE;
+	if (by_rlimit || (job->sent && is_over_cpu(job, result->cpu_us.value)))
+		set_verdict(job, STATUS_CPU_LIMIT);
+}
+
+/* A verdict overrides what the sandbox said of its end. */
+static void apply_verdict(struct job *job)
+{
+	static const unsigned hits[STATUS_COUNT] = {
+		[STATUS_WALL_LIMIT] = 1U << LIMIT_WALL,
+		[STATUS_CPU_LIMIT] = 1U << LIMIT_CPU,
+		[STATUS_MEMORY_LIMIT] = 1U << LIMIT_MEMORY,
+		[STATUS_OUTPUT_LIMIT] = 1U << LIMIT_FLOOD,
+	};
+	struct result *result = &job->result;
+	for (size_t i = 0; i < STREAM_COUNT; i++)
+		if (result->output[i].total > result->output[i].limit)
+			result->limits_hit |= 1U << LIMIT_OUTPUT;
+	if (!job->has_verdict)
+		return;
+	if (!job->reported_end && job->sandbox->dead)
+		result->signal = (struct optional){ true, SIGKILL };
+	result->status = job->verdict;
+	result->exit_code.set = false;
+	result->limits_hit |= hits[job->verdict];
+	job->failed = false;
+}
+
+static void job_free(struct deferred *deferred)
+{
+	struct job *job = CONTAINER_OF(deferred, struct job, freeing);
+	result_free(&job->result);
+	free(job);
+}
+
+static void stop_clock(struct job *job)
+{
+	if (job->phase == JOB_RUNNING)
+		job->result.wall_us = (clock_now_ns() - job->sent_ns) / NS_PER_US;
+}
+
+static void complete(struct job *job)
+{
+	struct daemon *daemon = job->daemon;
+	struct sandbox *sandbox = job->sandbox;
+	struct result *result = &job->result;
+	stop_clock(job);
+	job->phase = JOB_OVER;
+	event_del(&job->timer);
+	result->alive = job->order.series && !sandbox->dead;
+	sandbox_drain_output(sandbox);
+	measure(job);
+	if (!result->alive)
+		teardown_start(sandbox);
+	hostcall_end_all(job);
+	apply_verdict(job);
+	if (job->recorded)
+		audit_end(job, job->failed ? &job->failure : NULL);
+
+	daemon->running--;
+	daemon->last_job_ns = clock_now_ns();
+	admission_wake(daemon);
+	if (!job->failed) {
+		daemon->counters.statuses[result->status]++;
+		counters_observe(&daemon->counters, LATENCY_RUN,
+				 job->order.waited_ns + daemon->last_job_ns - job->began_ns);
+	}
+	result->host = daemon->settings->server.host;
+	job->order.done(job, job->failed ? &job->failure : NULL);
+	daemon_defer(daemon, &job->freeing, job_free);
+}
+
+/* Ends the job together with its sandbox, which has not said that the job is over. */
+static void abandon(struct job *job, const char *reason)
+{
+	if (job->phase == JOB_OVER)
+		return;
+	teardown_kill(job->sandbox);
+	if (job->reported_end && order_collects(&job->order) && !job->has_files)
+		job->result.limits_hit |= 1U << HIT_REPLY;
+	if (!job->reported_end) {
+		job->failed = true;
+		refusal_set(&job->failure, job->sent ? ERROR_LOST : ERROR_UNAVAILABLE, "%s %s",
+			    reason, job->sent ? "while the code ran" : "before the code started");
+		/* A lease that is gone is not worth a second try. */
+		if (job->order.series)
+			job->failure.code = ERROR_LOST;
+	}
+	complete(job);
+}
+
+void job_kill(struct job *job, enum status verdict)
+{
+	if (!job->reported_end)
+		set_verdict(job, verdict);
+	abandon(job, "the sandbox was killed");
+}
+
+static void interrupt(struct job *job, uint64_t wait_ns)
+{
+	size_t mark;
+	struct buf *out = ask_begin(job->sandbox, FRAME_INTERRUPT, &mark);
+	frame_end(out, mark);
+	(void)sandbox_flush(job->sandbox, SIDE_AGENT);
+	job->interrupts++;
+	set_deadline(job, wait_ns);
+}
+
+void job_stop(struct job *job, enum status verdict)
+{
+	if (!job->order.series) {
+		job_kill(job, verdict);
+	} else if (job->phase == JOB_PREPARING) {
+		set_verdict(job, verdict);
+	} else if (job->phase == JOB_RUNNING && job->interrupts == 0) {
+		set_verdict(job, verdict);
+		interrupt(job, REPEAT_NS);
+	}
+}
+
+static void end_code(struct job *job, uint64_t wait_status)
+{
+	struct sandbox *sandbox = job->sandbox;
+	stop_clock(job);
+	job->phase = JOB_FINISHING;
+	job->reported_end = true;
+	result_set_wait_status(&job->result, wait_status);
+	/* After a kill for memory, the answer to FINISH comes behind any news of the runtime's end.
+	 */
+	bool needs_agent = order_collects(&job->order) || sandbox->fds[CELL_SCRATCH] < 0 ||
+			   (job->order.series && job->result.signal.set && !sandbox->dead);
+	if (sandbox->agent_ended) {
+		abandon(job, "the sandbox's init ended");
+		return;
+	}
+	if (needs_agent) {
+		size_t mark;
+		struct buf *out = ask_begin(sandbox, FRAME_FINISH, &mark);
+		order_add_finish(out, &job->order);
+		frame_end(out, mark);
+		job->asked_finish = true;
+		(void)sandbox_flush(sandbox, SIDE_AGENT);
+	}
+	if (sandbox->answers_due == 0) {
+		complete(job);
+		return;
+	}
+	hostcall_end_all(job);
+	set_deadline(job, FINISH_NS);
+}
+
+/* When next to look at a running job: sooner as it nears its CPU limit. */
+static uint64_t next_tick_ns(const struct job *job, uint64_t used_us, uint64_t now_ns)
+{
+	uint64_t delay_ns = min_u64(job->deadline_ns - now_ns, TICK_NS);
+	if (job->phase != JOB_RUNNING || job->has_verdict ||
+	    job->sandbox->cgroup.version == CGROUP_NONE)
+		return delay_ns;
+	uint64_t left_ns =
+		min_u64(limit_of(job, LIMIT_CPU), MAX_LIMIT_MS) * NS_PER_MS - used_us * NS_PER_US;
+	uint64_t cores = limit_of(job, LIMIT_CPUS) / 1000 + 1;
+	return max_u64(min_u64(delay_ns, left_ns / cores), NS_PER_MS);
+}
+
+static void launch(struct job *job)
+{
+	struct sandbox *sandbox = job->sandbox;
+	struct job_series *series = job->order.series;
+	if (job->failed || job->has_verdict) {
+		complete(job);
+		return;
+	}
+	bool direct = job->kind != JOB_ARGV && (sandbox->cell.flags & CELL_DIRECT);
+	enum side side = direct ? SIDE_RUNTIME : SIDE_AGENT;
+	bool has_files = job->puts > 0 || (series && series->has_new_files);
+	order_add_job(&sandbox->channels[side].out, &job->order, job->kind, has_files);
+	if (series) {
+		series->seed_used |= job->kind != JOB_ARGV;
+		/* A program may have written files that the runtime has yet to hear of. */
+		series->has_new_files = job->kind == JOB_ARGV;
+	}
+	if (series || job->answers > 0)
+		(void)cgroup_read(&sandbox->cgroup, CGROUP_CPU_US, &job->cpu_before_us);
+	job->sent_ns = clock_now_ns();
+	if (sandbox_flush(sandbox, side) < 0) {
+		abandon(job, "the sandbox died");
+		return;
+	}
+	job->sent = true;
+	job->phase = JOB_RUNNING;
+	job->deadline_ns =
+		job->sent_ns + min_u64(limit_of(job, LIMIT_WALL), MAX_LIMIT_MS) * NS_PER_MS;
+	daemon_arm(&job->timer, next_tick_ns(job, 0, job->sent_ns));
+}
+
+static void pass_deadline(struct job *job)
+{
+	if (job->phase == JOB_RUNNING && job->interrupts == 0)
+		job_stop(job, STATUS_WALL_LIMIT);
+	else if (job->phase == JOB_RUNNING && job->interrupts == 1)
+		interrupt(job, GRACE_NS - REPEAT_NS);
+	else
+		abandon(job, "the sandbox stopped answering");
+}
+
+static void on_timer(evutil_socket_t fd, short events, void *context)
+{
+	struct job *job = context;
+	uint64_t now_ns = clock_now_ns(), used_us = 0;
+	(void)fd, (void)events;
+	if (job->phase == JOB_RUNNING && !job->has_verdict) {
+		used_us = read_since(job, CGROUP_CPU_US, job->cpu_before_us);
+		bool out_of_memory = read_since(job, CGROUP_OOM_KILLS, job->ooms_before) > 0;
+		if (out_of_memory || is_over_cpu(job, used_us)) {
+			job_stop(job, out_of_memory ? STATUS_MEMORY_LIMIT : STATUS_CPU_LIMIT);
+			return;
+		}
+	}
+	if (now_ns >= job->deadline_ns)
+		pass_deadline(job);
+	else
+		daemon_arm(&job->timer, next_tick_ns(job, used_us, now_ns));
+}
+
+/* Turns the agent's first FAILED into the job's failure. */
+static void fail_preparation(struct job *job, struct frame failed)
+{
+	struct order_cursor cursor = { 0 };
+	struct request_file file;
+	uint64_t next = job->first_put_answer;
+	job->failed = true;
+	while (job->answers >= next && order_next_file(&job->order, &cursor, &file)) {
+		next += ask_put_count(&file);
+		if (job->answers < next) {
+			ask_explain(failed, "write", file.path, &job->failure);
+			return;
+		}
+	}
+	ask_explain(failed, "set", span_of(job->answers < next ? "limits" : "stdin"),
+		    &job->failure);
+}
+
+static int take_answer(struct job *job, struct frame frame)
+{
+	if (job->phase == JOB_PREPARING && frame.type == FRAME_FAILED && !job->failed)
+		fail_preparation(job, frame);
+	job->answers++;
+	if (job->sandbox->answers_due > 0 || job->phase == JOB_RUNNING)
+		return 0;
+	if (job->phase == JOB_PREPARING) {
+		launch(job);
+		return 0;
+	}
+	if (job->asked_finish) {
+		uint64_t flags =
+			frame.type == FRAME_OK ? frame_take_number(&frame) : FINISH_FILES_DROPPED;
+		if (flags & FINISH_FILES_DROPPED)
+			job->result.limits_hit |= 1U << HIT_REPLY;
+		if (flags & FINISH_SCRATCH_FULL)
+			job->result.limits_hit |= 1U << LIMIT_SCRATCH;
+		job->has_files = true;
+	}
+	complete(job);
+	return 0;
+}
+
+static int take_end(struct job *job, enum side side, struct frame frame)
+{
+	uint64_t wait_status = frame_take_number(&frame);
+	if (frame.bad)
+		return -EBADMSG;
+	if (job->phase == JOB_PREPARING && frame.type == FRAME_EXITED)
+		abandon(job, "the interpreter ended");
+	/* The runtime's last frames, its own DONE among them, come first. */
+	if (job->phase == JOB_RUNNING && side == SIDE_AGENT)
+		sandbox_drain_channels(job->sandbox);
+	if (job->phase == JOB_RUNNING)
+		end_code(job, wait_status);
+	return 0;
+}
+
+static int on_frame(struct sandbox *sandbox, enum side side, struct frame frame)
+{
+	struct job *job = sandbox->context;
+	job->claimed_bytes += FRAME_HEADER_BYTES + frame.rest.size;
+	if (job->claimed_bytes - min_u64(job->claimed_bytes, CLAIMS_ALLOWANCE_BYTES) >
+	    limit_of(job, LIMIT_FLOOD)) {
+		job_kill(job, STATUS_OUTPUT_LIMIT);
+		return 0;
+	}
+	switch (frame.type) {
+	case FRAME_OK:
+	case FRAME_FAILED:
+		return take_answer(job, frame);
+	case FRAME_DONE:
+	case FRAME_EXITED:
+		return take_end(job, side, frame);
+	case FRAME_CALL:
+		return hostcall_start(job, frame);
+	case FRAME_FILE:
+		return job->asked_finish && order_collects(&job->order)
+			       ? result_claim(&job->result, frame)
+			       : -EBADMSG;
+	default:
+		return job->phase == JOB_RUNNING ? result_claim(&job->result, frame) : 0;
+	}
+}
+
+static void on_broken(struct sandbox *sandbox, const char *reason)
+{
+	abandon(sandbox->context, reason);
+}
+
+static void stream_output(const struct job *job, enum stream stream, struct span data)
+{
+	const struct call *call = job->order.call;
+	msgpack_packer packer = wire_packer(&call->conn->out);
+	wire_begin_notification(&packer, "output");
+	msgpack_pack_map(&packer, 3U + job->order.index.set);
+	pack_number(&packer, "request", call->id);
+	if (job->order.index.set)
+		pack_number(&packer, "index", job->order.index.value);
+	pack_text(&packer, "stream", result_stream_name(stream));
+	pack_bytes(&packer, "data", data);
+	conn_flush(call->conn);
+}
+
+static void on_output(struct sandbox *sandbox, enum stream stream, struct span data)
+{
+	struct job *job = sandbox->context;
+	struct capture *output = job->result.output;
+	uint64_t flood = limit_of(job, LIMIT_FLOOD);
+	uint64_t before = output[STREAM_OUT].total + output[STREAM_ERR].total;
+	if (!job->sent)
+		return;
+	capture_add(&output[stream], data);
+	if (job->order.call->request.stream && before < flood)
+		stream_output(job, stream,
+			      (struct span){ data.data, min_u64(data.size, flood - before) });
+	if (before + data.size <= flood)
+		return;
+	/* It may have been waiting in the pipe when the code ended. */
+	set_verdict(job, STATUS_OUTPUT_LIMIT);
+	if (job->phase == JOB_RUNNING)
+		job_stop(job, STATUS_OUTPUT_LIMIT);
+}
+
+static bool is_full(struct sandbox *sandbox)
+{
+	const struct job *job = sandbox->context;
+	const struct call *call = job->order.call;
+	return call->request.stream && !job->has_verdict && conn_is_slow(call->conn);
+}
+
+static int choose_kind(struct job *job)
+{
+	enum job_mode mode = job->order.call->request.mode;
+	bool has_cells = job->sandbox->cell.flags & CELL_CELLS;
+	bool wants_cell =
+		mode == MODE_CELL || (mode == MODE_DEFAULT && job->order.series && has_cells);
+	job->kind = order_argv(&job->order) ? JOB_ARGV : wants_cell ? JOB_CELL : JOB_SCRIPT;
+	if (job->kind == JOB_CELL && !has_cells)
+		return refusal_set(&job->failure, ERROR_BAD_REQUEST,
+				   "pool \"%s\" runs only scripts: leave out \"mode\"",
+				   job->sandbox->pool->settings.name);
+	return 0;
+}
+
+/* A lease's own limits were set when it began. */
+static int set_limits(struct job *job)
+{
+	struct sandbox *sandbox = job->sandbox;
+	struct job_series *series = job->order.series;
+	bool has_cpu_limit = limit_of(job, LIMIT_CPU) != LIMIT_NONE;
+	if (series) {
+		(void)cgroup_read(&sandbox->cgroup, CGROUP_OOM_KILLS, &job->ooms_before);
+		(void)cgroup_read(&sandbox->cgroup, CGROUP_FORKS_REFUSED,
+				  &job->forks_refused_before);
+	} else if (ask_outer_limits(sandbox, &job->order.limits, &job->failure) < 0) {
+		if (job->failure.code == ERROR_OVER_LIMIT)
+			set_verdict(job, STATUS_MEMORY_LIMIT);
+		return -EINVAL;
+	}
+	if ((sandbox->cell.flags & CELL_INNER_LIMITS) &&
+	    (!series || has_cpu_limit || series->had_cpu_limit))
+		ask_inner_limits(sandbox, &job->order.limits, limit_of(job, LIMIT_CPU));
+	if (series)
+		series->had_cpu_limit = has_cpu_limit;
+	return 0;
+}
+
+static void send_input(struct job *job)
+{
+	struct sandbox *sandbox = job->sandbox;
+	const struct job_order *order = &job->order;
+	struct order_cursor cursor = { 0 };
+	struct request_file file;
+	job->first_put_answer = sandbox->answers_due;
+	for (; order_next_file(order, &cursor, &file); job->puts++)
+		ask_put(sandbox, &file, (struct optional){ 0 });
+
+	struct span input = order_input(order);
+	if (input.size > 0 || order_collects(order) ||
+	    (order->series && order->series->had_input)) {
+		size_t mark;
+		struct buf *out = ask_begin(sandbox, FRAME_BEGIN, &mark);
+		frame_add_number(out, order_collects(order) ? BEGIN_SNAPSHOT : 0);
+		frame_add(out, input);
+		frame_end(out, mark);
+	}
+	if (order->series) {
+		order->series->had_input = input.size > 0;
+		order->series->has_new_files |= job->puts > 0;
+	}
+}
+
+void job_start(struct job *job)
+{
+	static const struct sandbox_user user = { on_frame, on_broken, on_output, is_full };
+	struct sandbox *sandbox = job->sandbox;
+	job->daemon->running++;
+	job->daemon->last_job_ns = job->began_ns = clock_now_ns();
+	sandbox_set_user(sandbox, &user, job);
+	if (choose_kind(job) < 0) {
+		job->failed = true;
+		complete(job);
+		return;
+	}
+	job->recorded = true;
+	job->failed = audit_start(job, &job->failure) < 0 || set_limits(job) < 0;
+	if (!job->failed)
+		send_input(job);
+	/* What a lease's background wrote since its last job is not this one's. */
+	if (job->order.series)
+		sandbox_drain_output(sandbox);
+
+	if (sandbox->answers_due == 0)
+		launch(job);
+	else if (sandbox_flush(sandbox, SIDE_AGENT) < 0)
+		abandon(job, "the sandbox died");
+	else
+		set_deadline(job, PREPARE_NS);
+}
+
+struct job *job_new(const struct job_order *order, struct sandbox *sandbox)
+{
+	struct daemon *daemon = sandbox->daemon;
+	struct job *job = calloc(1, sizeof *job);
+	if (!job)
+		return NULL;
+	job->daemon = daemon;
+	job->order = *order;
+	job->sandbox = sandbox;
+	job->cpu_before_us = sandbox->warm_cpu_us;
+	daemon_format_id(daemon, 'r', ++daemon->last_serial, job->id);
+	evtimer_assign(&job->timer, daemon->base, on_timer, job);
+	job->result = (struct result){
+		.queue_us = order->waited_ns / NS_PER_US,
+		.run = job->id,
+		.sandbox = sandbox->id,
+		.isolation = sandbox->zygote->isolation,
+		.warm = order->warm,
+		.in_lease = order->series != NULL,
+	};
+	for (size_t i = 0; i < STREAM_COUNT; i++)
+		job->result.output[i].limit =
+			min_u64(limit_of(job, LIMIT_OUTPUT), RESULT_MAX_BYTES);
+	return job;
+}
+
+void job_reply(struct job *job, const struct refusal *failure)
+{
+	struct call *call = job->order.call;
+	if (failure) {
+		(job->recorded ? call_fail : call_refuse)(call, failure);
+		return;
+	}
+	call_begin_result(call);
+	result_pack(&call->conn->out, &job->result, RESULT_MAX_BYTES);
+	call_finish(call);
+}

@@ -1,0 +1,17 @@
+/* poolmgr. A lease's put, get or list. The agent does the file work, inside the sandbox. */
+#pragma once
+
+#include "poolmgr/call.h"
+#include "poolmgr/sandbox.h"
+
+/* All zeroes is a new one. */
+struct transfer {
+	bool failed;
+	struct refusal failure;
+};
+
+/* Adds the frames for the agent, unless the trail cannot record the call. The caller flushes. */
+int transfer_start(struct call *call, struct sandbox *sandbox, struct refusal *why);
+/* Takes an OK or FAILED, and after the last one answers the call; or returns -EBADMSG. */
+int transfer_take_answer(struct transfer *transfer, struct call *call, struct sandbox *sandbox,
+			 struct frame frame);
