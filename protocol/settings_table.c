@@ -60,7 +60,7 @@ static const struct setting server_rows[] = {
 };
 
 static const struct setting fleet_rows[] = {
-	{ "redis", SETTING_TEXT, FLEET(redis), "redis://127.0.0.1:6379",
+	{ "redis", SETTING_REDIS_URL, FLEET(redis), "redis://127.0.0.1:6379",
 	  .help = "the URL of the Redis server" },
 	{ "name", SETTING_WORD, SERVER(host), "",
 	  .help = "this host's name, unique in the fleet" },

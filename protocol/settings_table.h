@@ -16,7 +16,7 @@ enum setting_kind {
 	SETTING_QUANTITY, /* uint64_t */
 	SETTING_CHOICE,   /* an enum: the index of one of `choices` */
 	SETTING_FLAG, /* bool: `choices` has the words for false and true; yes and no serve too */
-	SETTING_TEXT, /* this and the next eight: a char array */
+	SETTING_REDIS_URL, /* this and the next eight: a char array */
 	SETTING_WORD,
 	SETTING_PATH,
 	SETTING_ABSOLUTE_PATH,

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "protocol/nearest.h"
 #include "protocol/quantity.h"
+#include "protocol/redis_url.h"
 
 #include <ctype.h>
 #include <strings.h>
@@ -278,6 +279,10 @@ static int store_checked_text(const struct setting *setting, const char *value, 
 		rc = check_address(value, why);
 	else if (setting->kind == SETTING_PROGRAM)
 		rc = check_path(value, strchr(value, '/') != NULL, why);
+	else if (setting->kind == SETTING_REDIS_URL &&
+		 redis_url_parse(value, &(struct redis_url){ 0 }) < 0)
+		rc = REFUSE(why, "write redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE] or "
+				 "unix://[[USER]:PASSWORD@]/PATH");
 	else if (setting->kind == SETTING_COMMAND)
 		rc = check_command(value, why);
 	return rc < 0 ? rc : store_text(value, field, setting->size, why);

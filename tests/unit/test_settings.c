@@ -184,6 +184,7 @@ static void an_error_names_the_line_and_the_nearest_form(void **state)
 		  "a.ini:2: metrics: \"9470\" is not HOST:PORT, such as "
 		  "127.0.0.1:9470" },
 		{ "[server]\nuid_range = 0-70000", "a.ini:2: uid_range: uids below 1000" },
+		{ "[fleet]\nredis = http://:hidden@a", "a.ini:2: redis: write redis://[[USER]:" },
 		{ "[server]\naudit =", "a.ini:2: audit: the value is missing" },
 		{ "[tenant.a]\npools =", "a.ini:2: pools: name at least one pool" },
 		{ "[tenant.a]\npools = shell, pyhton",
