@@ -14,12 +14,11 @@ enum {
 };
 #define MAX_FILE_BYTES (FRAME_MAX_BODY_BYTES - 8 * KIB)
 
-/* FNV-1a. Code that arranges a collision only hides a file from its own caller. */
-static uint64_t mix(uint64_t hash, const void *data, size_t size)
+/* Not cryptographic: code that arranges a collision only hides a file from its own caller. */
+static uint64_t mix(uint64_t hash, uint64_t value)
 {
-	for (size_t i = 0; i < size; i++)
-		hash = (hash ^ ((const unsigned char *)data)[i]) * UINT64_C(0x100000001b3);
-	return hash;
+	hash = (hash ^ value) * UINT64_C(0x9e3779b97f4a7c15);
+	return hash ^ (hash >> 32);
 }
 
 static uint64_t fingerprint(struct span path, const struct stat *info)
@@ -27,7 +26,12 @@ static uint64_t fingerprint(struct span path, const struct stat *info)
 	const uint64_t facts[] = { info->st_ino, info->st_mode, (uint64_t)info->st_size,
 				   (uint64_t)info->st_mtim.tv_sec,
 				   (uint64_t)info->st_mtim.tv_nsec };
-	return mix(mix(UINT64_C(0xcbf29ce484222325), path.data, path.size), facts, sizeof facts);
+	uint64_t hash = 0;
+	for (size_t i = 0; i < path.size; i++)
+		hash = mix(hash, (unsigned char)path.data[i]);
+	for (size_t i = 0; i < ARRAY_LEN(facts); i++)
+		hash = mix(hash, facts[i]);
+	return hash;
 }
 
 static int compare_fingerprints(const void *a, const void *b)

@@ -1,0 +1,53 @@
+"""A lease through the raw test client, for the tests of cells, files and host calls."""
+
+
+def outcome(result):
+    return result["status"], result["exit_code"], result["alive"]
+
+
+class Lease:
+    """It ends with its client's connection."""
+
+    def __init__(self, client, pool="python", **params):
+        self.client = client
+        self.granted = client.call("lease", pool=pool, **params)
+        self.id = self.granted["lease"]
+
+    def send(self, method, **params):
+        return self.client.send(method, lease=self.id, **params)
+
+    def call(self, method, **params):
+        return self.client.call(method, lease=self.id, **params)
+
+    def refusal(self, method, **params):
+        return self.client.refusal(method, lease=self.id, **params)
+
+    def exec(self, code=None, **params):
+        return self.call("exec", **({} if code is None else {"code": code}), **params)
+
+    def ok(self, code=None, **params):
+        """The result of a job that must succeed."""
+        result = self.exec(code, **params)
+        assert outcome(result) == ("exited", 0, True), result
+        return result
+
+    def output(self, code=None, **params):
+        return self.ok(code, **params)["stdout"].decode()
+
+    def value(self, code, **params):
+        """The text form of a cell's value, or None."""
+        return (self.ok(code, **params)["value"] or {}).get("text/plain")
+
+    def raised(self, code, **params):
+        """The exception of a cell that must raise one, and leave the lease alive."""
+        result = self.exec(code, **params)
+        assert outcome(result) == ("exited", 1, True), result
+        return result["exception"]
+
+    def interrupted(self, code=None, **params):
+        """The result of a job that is interrupted once it has printed "started"."""
+        job = params if code is None else {"code": code, **params}
+        request = self.send("exec", stream=True, **job)
+        self.client.wait_for_output(request, b"started")
+        self.call("interrupt")
+        return self.client.wait(request)
