@@ -10,11 +10,17 @@ import sys
 _REMEDY = "Take the module that does this out of `preload`, or set `start = exec`"
 
 
+def refuse(reason: str) -> None:
+    """Exits at once: an orderly exit would wait for the threads that a preload left."""
+    print(reason, file=sys.stderr)
+    os._exit(1)
+
+
 def refuse_what_forks_would_share() -> None:
     threads = len(os.listdir("/proc/self/task"))
     if threads > 1:
-        sys.exit(f"`preload` left {threads - 1} thread(s) running, which a fork would lose "
-                 f"with their locks held. {_REMEDY}")
+        refuse(f"`preload` left {threads - 1} thread(s) running, which a fork would lose "
+               f"with their locks held. {_REMEDY}")
 
     mapping = ""
     with open("/proc/self/smaps", errors="replace") as regions:
@@ -24,8 +30,8 @@ def refuse_what_forks_would_share() -> None:
                 mapping = " ".join(words[5:]) or "anonymous"
             # "sh" is set on a shared mapping that is writable, or could be made so.
             elif words[0] == "VmFlags:" and "sh" in words:
-                sys.exit(f"`preload` left a writable shared mapping ({mapping}), which would "
-                         f"link every sandbox. {_REMEDY}")
+                refuse(f"`preload` left a writable shared mapping ({mapping}), which would "
+                       f"link every sandbox. {_REMEDY}")
 
 
 class Legacy:

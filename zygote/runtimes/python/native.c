@@ -10,12 +10,14 @@
 #include "protocol/channel.h"
 #include "zygote/agent/agent.h"
 #include "zygote/runtimes/python/fork.h"
+#include "zygote/runtimes/python/pages.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
 enum {
-	FIRST_READ_BYTES = 4096
+	FIRST_READ_BYTES = 4096,
+	PYMALLOC_MAX_BYTES = 512
 };
 
 /* Who the channel belongs to: code may fork, or close the descriptor and open another there. */
@@ -195,6 +197,33 @@ static PyObject *flush_c_streams(PyObject *module, PyObject *unused)
 	Py_RETURN_NONE;
 }
 
+static PyObject *record_pages(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	AUTO_BUF struct buf plan = { 0 };
+	int rc = pages_record(&plan);
+	return rc < 0 ? raise_errno(rc)
+		      : PyBytes_FromStringAndSize(plan.data, (Py_ssize_t)plan.size);
+}
+
+static PyObject *populate_pages(PyObject *module, PyObject *plan)
+{
+	(void)module;
+	char *data;
+	Py_ssize_t size;
+	if (PyBytes_AsStringAndSize(plan, &data, &size) < 0)
+		return NULL;
+	pages_populate((struct span){ data, (size_t)size });
+	Py_RETURN_NONE;
+}
+
+static PyObject *fill_gaps(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	pages_fill_gaps(PyObject_Malloc, PYMALLOC_MAX_BYTES);
+	Py_RETURN_NONE;
+}
+
 static PyObject *exit_fully(PyObject *module, PyObject *code)
 {
 	(void)module;
@@ -256,6 +285,9 @@ static PyMethodDef functions[] = {
 	{ "send", send_frame, METH_VARARGS, NULL },
 	{ "write_file", write_file, METH_VARARGS, NULL },
 	{ "flush_c_streams", flush_c_streams, METH_NOARGS, NULL },
+	{ "record_pages", record_pages, METH_NOARGS, NULL },
+	{ "populate_pages", populate_pages, METH_O, NULL },
+	{ "fill_gaps", fill_gaps, METH_NOARGS, NULL },
 	{ "exit_fully", exit_fully, METH_O, NULL },
 	{ "drive", drive, METH_VARARGS, NULL },
 	{ NULL, NULL, 0, NULL },

@@ -40,6 +40,18 @@ def flush_c_streams() -> None:
     """Flush what C extensions have printed."""
 
 
+def record_pages() -> bytes:
+    """In a fork: the pages that it has faulted on."""
+
+
+def populate_pages(plan: bytes) -> None:
+    """In another fork: take those faults now."""
+
+
+def fill_gaps() -> None:
+    """Use up the free gaps in the heap, so that a fork's new objects lie together."""
+
+
 def exit_fully(code: int) -> NoReturn:
     """Leave through the interpreter's own, slow, shutdown."""
 

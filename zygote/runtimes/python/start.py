@@ -34,23 +34,28 @@ def _load(preload: str) -> None:
         try:
             __import__(name)
         except BaseException as error:
-            sys.exit(f"cannot preload {name}: {type(error).__name__}: {error}. "
-                     f"Install it for {sys.executable}, or correct `preload`")
+            inherited.refuse(f"cannot preload {name}: {type(error).__name__}: {error}. "
+                             f"Install it for {sys.executable}, or correct `preload`")
 
 
 def _fork_workers() -> bool:
     """Returns in each worker, and says whether a request is already waiting for it."""
-    warmup.prepare_template()
+    programs = warmup.prepare_template()
     cell.prepare()
     gc.collect()
     generators = randomness.find_generators()
-    _legacy.append(inherited.Legacy(ours=TEMPLATE_FD))
+    legacy = inherited.Legacy(ours=TEMPLATE_FD)
     inherited.refuse_what_forks_would_share()
     # Frozen objects are never visited, so no collection in a worker copies their pages.
     gc.freeze()
+    native.fill_gaps()
+    pages = warmup.plan_pages(programs)
+    _legacy.append(legacy)
     os.write(TEMPLATE_FD, sys.version.split()[0].encode())
 
     flags = native.fork_workers()
+    if not flags & MAKE_HURRY:
+        native.populate_pages(pages)
     randomness.reseed(generators)
     return bool(flags & MAKE_HURRY)
 

@@ -2,6 +2,8 @@
 
 After a fork each page is copied when it is first written, and those faults are most of a small
 job's time. So a waiting worker runs a fixed program along the path that a real one will take.
+The programs for preloaded libraries are too slow for that: one throwaway fork runs them, and each
+worker copies the pages that it did.
 """
 
 from __future__ import annotations
@@ -82,7 +84,7 @@ def _job_frame(source: bytes) -> bytes:
     return len(body).to_bytes(4, "little") + FRAME_JOB.to_bytes(4, "little") + body
 
 
-_frames = [_job_frame(_PLAIN)]
+_REHEARSAL = _job_frame(_PLAIN)
 
 
 def _exercise(source: bytes, rounds: int) -> bool:
@@ -96,15 +98,38 @@ def _exercise(source: bytes, rounds: int) -> bool:
     return True
 
 
-def prepare_template() -> None:
+def prepare_template() -> list[bytes]:
+    """Returns the library programs that work here."""
     for name in _COMMON_MODULES:
         __import__(name)
-    _exercise(_PLAIN, SPECIALIZING_ROUNDS)
-    for name, source in _LIBRARIES:
-        if name in sys.modules and _exercise(source, SPECIALIZING_ROUNDS):
-            _frames.insert(0, _job_frame(source))
     if "matplotlib.pyplot" in sys.modules:
         _exercise(_PYPLOT, 1)
+    _exercise(_PLAIN, SPECIALIZING_ROUNDS)
+    return [source for name, source in _LIBRARIES
+            if name in sys.modules and _exercise(source, SPECIALIZING_ROUNDS)]
+
+
+def plan_pages(programs: list[bytes]) -> bytes:
+    """Which pages the programs fault on, in a fork of the template as it is now."""
+    if not programs:
+        return b""
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            for source in programs:
+                _exercise(source, 1)
+            gc.collect()
+            plan = native.record_pages()
+            with open(writer, "wb") as pipe:
+                pipe.write(plan)
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as source_pipe:
+        plan = source_pipe.read()
+    os.waitpid(child, 0)
+    return plan
 
 
 def rehearse() -> native.Programs:
@@ -112,15 +137,13 @@ def rehearse() -> native.Programs:
     output = os.dup(1)
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
-    for frame in _frames:
-        gc.freeze()
-        job = native.parse(frame)
-        worker.bind(job)
-        yield from script.run(job[4])
-        script.flush_streams()
-        script.release_objects(len(sys.modules))
-        worker.done(0, nowhere)
-        script.new_main(is_script=True)
+    job = native.parse(_REHEARSAL)
+    worker.bind(job)
+    yield from script.run(job[4])
+    script.flush_streams()
+    script.release_objects(len(sys.modules))
+    worker.done(0, nowhere)
+    script.new_main(is_script=True)
     os.unlink(script.PATH)
     os.dup2(output, 1)
     os.close(output)

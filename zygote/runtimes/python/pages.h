@@ -1,0 +1,16 @@
+/* A Python template and its workers. Finds the pages that a job will fault on, and takes them
+ * early. */
+#pragma once
+
+#include "base/bytes.h"
+
+/* In a fork: appends the runs of pages that it has copied or mapped since. Returns -errno. */
+int pages_record(struct buf *plan);
+/* In another fork of the same process: copies and maps those runs, for less than the faults cost.
+ */
+void pages_populate(struct span plan);
+/*
+ * Uses up the gaps in the heaps, for good. A fork's new objects then lie together on a few fresh
+ * pages, where they would have made it copy one page for every gap.
+ */
+void pages_fill_gaps(void *(*allocate_small)(size_t size), size_t small_max_bytes);
