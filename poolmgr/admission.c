@@ -126,6 +126,7 @@ static void grant(struct ticket *ticket, uint64_t now_ns)
 		return;
 	}
 	call->tenant->party.served = call->conn->party.served = ++daemon->admission->turn;
+	ticket->abandon = NULL;
 	ticket->waited_ns = now_ns - ticket->since_ns;
 	ticket->warm = true;
 	if (ticket->pool) {
@@ -167,6 +168,13 @@ void admission_withdraw(struct ticket *ticket)
 	leave(ticket, false);
 	/* It may have hidden others from queue_peek. */
 	admission_wake(ticket->call->daemon);
+}
+
+void admission_recall(struct ticket *ticket)
+{
+	leave(ticket, true);
+	admission_wake(ticket->call->daemon);
+	ticket->abandon(ticket);
 }
 
 static const char *obstacle(struct ticket *ticket)

@@ -13,6 +13,8 @@ struct ticket {
 	/* One of these is called, once, unless the ticket is withdrawn. */
 	void (*granted)(struct ticket *ticket, struct sandbox *sandbox);
 	void (*refused)(struct ticket *ticket, const struct refusal *why);
+	/* Set while nothing of the call has started. Frees the owner, and leaves the call open. */
+	void (*abandon)(struct ticket *ticket);
 
 	uint64_t since_ns;
 	uint64_t waited_ns; /* these two are set for `granted` */
@@ -35,6 +37,8 @@ void admission_submit(struct ticket *ticket);
 int admission_resubmit(struct ticket *ticket);
 /* Does nothing to a ticket that is not waiting. */
 void admission_withdraw(struct ticket *ticket);
+/* Takes back the call of a waiting ticket that has `abandon`, for another host to serve. */
+void admission_recall(struct ticket *ticket);
 static inline bool admission_is_waiting(const struct ticket *ticket)
 {
 	return ticket->entry.lane != NULL;

@@ -29,10 +29,12 @@ static void add_optional(struct buf *out, const char *key, struct optional numbe
 static void add_caller(struct buf *out, const struct call *call)
 {
 	jsonl_raw(out, "caller", "{");
-	jsonl_number(out, "uid", call->caller.uid);
-	jsonl_number(out, "pid", call->caller.pid);
-	if (call->caller.via[0])
+	if (call->caller.via[0]) {
 		jsonl_text(out, "via", call->caller.via);
+	} else {
+		jsonl_number(out, "uid", call->caller.uid);
+		jsonl_number(out, "pid", call->caller.pid);
+	}
 	jsonl_close(out, '}');
 	const char *tenant = call->tenant ? call->tenant->settings.name : "";
 	jsonl_text(out, "tenant", tenant[0] ? tenant : NULL);
@@ -311,4 +313,27 @@ int audit_forward(const struct call *call, const char *host, struct refusal *why
 		jsonl_bytes(out, "pool", call->request.pool, SETTINGS_NAME_BYTES);
 	add_labels(out, call->request.labels, NULL);
 	return trail_commit(call->daemon->trail, why);
+}
+
+void audit_forwarded(const struct call *call, const char *host, const struct wire_message *reply)
+{
+	AUTO_FREE char *run = span_dup(wire_get_bytes(reply->result, "run"));
+	AUTO_FREE char *sandbox = span_dup(wire_get_bytes(reply->result, "sandbox"));
+	struct buf *out = trail_begin(call->daemon->trail, "forwarded", run && *run ? run : NULL,
+				      sandbox && *sandbox ? sandbox : NULL);
+	if (!out)
+		return;
+	add_caller(out, call);
+	jsonl_text(out, "host", host);
+	struct span status = wire_get_bytes(reply->result, "status");
+	if (status.size > 0)
+		jsonl_bytes(out, "status", status, SETTINGS_NAME_BYTES);
+	if (reply->error) {
+		jsonl_raw(out, "error", "{");
+		jsonl_bytes(out, "code", wire_get_bytes(reply->error, "code"), SETTINGS_NAME_BYTES);
+		jsonl_bytes(out, "message", wire_get_bytes(reply->error, "message"),
+			    JSONL_FIELD_BYTES);
+		jsonl_close(out, '}');
+	}
+	commit_anyway(call->daemon->trail);
 }

@@ -20,3 +20,5 @@ int audit_transfer(const struct call *call, const struct sandbox *sandbox, struc
 void audit_refusal(const struct call *call, const struct refusal *why);
 /* A request that `host` is about to serve. */
 int audit_forward(const struct call *call, const char *host, struct refusal *why);
+/* That host's reply. */
+void audit_forwarded(const struct call *call, const char *host, const struct wire_message *reply);

@@ -168,6 +168,11 @@ static void on_refused(struct ticket *ticket, const struct refusal *why)
 	advance_later(batch);
 }
 
+static void abandon(struct ticket *ticket)
+{
+	free(CONTAINER_OF(ticket, struct batch, ticket));
+}
+
 static void on_granted(struct ticket *ticket, struct sandbox *sandbox)
 {
 	struct batch *batch = CONTAINER_OF(ticket, struct batch, ticket);
@@ -229,7 +234,8 @@ void method_batch(struct call *call)
 					 .memory_bytes = limits.of[LIMIT_MEMORY],
 					 .demand = batch->needs_build ? 1 : count,
 					 .granted = on_granted,
-					 .refused = on_refused };
+					 .refused = on_refused,
+					 .abandon = abandon };
 	batch->limits = limits;
 	batch->count = count;
 	batch->budget = RESULT_MAX_BYTES - (count + 1) * RESULT_BARE_BYTES;

@@ -22,6 +22,7 @@ struct call {
 	void *owner;
 
 	uint64_t queued_bytes; /* if not 0, it counts as waiting */
+	unsigned trips;        /* times that it has set out for another host */
 	bool answered;
 	LIST_ENTRY(call) in_conn, in_bucket;
 	TAILQ_ENTRY(call) in_lease;

@@ -12,7 +12,6 @@
 #define MAX_BUFFERED_BYTES GIB
 #define KEPT_CAPACITY_BYTES (16 * KIB)
 #define STALL_NS (30 * NS_PER_S)
-/* The upper half of the ids is for requests that the fleet relays. */
 #define MAX_QUESTION_ID UINT32_C(0x7fffffff)
 
 static size_t unsent(const struct conn *conn)
@@ -193,6 +192,8 @@ void conn_flush(struct conn *conn)
 		return;
 	if (unsent(conn) > 0)
 		write_out(conn);
+	if (conn->fleet)
+		conn->daemon->hooks.conn_flushed(conn);
 	take_stock(conn);
 }
 

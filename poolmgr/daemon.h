@@ -34,10 +34,8 @@ struct deferred {
 	void (*run)(struct deferred *deferred);
 };
 
-/* Where the fleet and the metrics attach. Any may be NULL. */
+/* Where the fleet attaches. Any may be NULL. */
 struct daemon_hooks {
-	/* daemon->settings is new. The first call comes before any client is accepted. */
-	void (*configured)(struct daemon *daemon);
 	/*
 	 * Offered each parsed request of a known caller, but hello, cancel and stats, before this
 	 * host looks at it. Returns true to take it: it then sets call->cancel and sees to the
@@ -50,6 +48,8 @@ struct daemon_hooks {
 	/* Packs the array that `stats` calls "fleet". */
 	void (*pack_fleet)(struct daemon *daemon, const struct tenant *asker,
 			   msgpack_packer *packer);
+	/* Some of the connection's output may have left. */
+	void (*conn_flushed)(struct conn *conn);
 	/* The connection has closed, and its calls have been cancelled. */
 	void (*conn_closed)(struct conn *conn);
 	void (*draining)(struct daemon *daemon);

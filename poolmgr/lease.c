@@ -455,6 +455,11 @@ static void on_sandbox(struct ticket *ticket, struct sandbox *sandbox)
 	}
 }
 
+static void abandon(struct ticket *ticket)
+{
+	free(CONTAINER_OF(ticket, struct lease, ticket));
+}
+
 void method_lease(struct call *call)
 {
 	struct pool *pool = NULL;
@@ -480,7 +485,8 @@ void method_lease(struct call *call)
 					 .memory_bytes = limits.of[LIMIT_MEMORY],
 					 .demand = 1,
 					 .granted = on_sandbox,
-					 .refused = on_refused };
+					 .refused = on_refused,
+					 .abandon = abandon };
 	TAILQ_INIT(&lease->waiting);
 	evtimer_assign(&lease->timer, call->daemon->base, on_timer, lease);
 	call->owner = lease;

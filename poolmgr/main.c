@@ -4,8 +4,10 @@
  */
 #include "base/log.h"
 #include "poolmgr/admission.h"
+#include "poolmgr/fleet/fleet.h"
 #include "poolmgr/lease.h"
 #include "poolmgr/listener.h"
+#include "poolmgr/metrics/metrics.h"
 #include "poolmgr/teardown.h"
 #include "poolmgr/tenant.h"
 #include "poolmgr/trail.h"
@@ -51,13 +53,15 @@ static void apply_settings(struct daemon *daemon, int fd)
 		rc = pools_configure(daemon);
 	if (rc == 0 && is_first)
 		rc = listener_start(daemon);
+	if (rc == 0)
+		rc = metrics_configure(daemon);
+	if (rc == 0)
+		rc = fleet_configure(daemon);
 	if (rc < 0)
 		die("apply the settings", rc);
 	daemon->counters.of[COUNTER_RELOADS] += !is_first;
 	lease_end_forbidden(daemon);
 	admission_wake(daemon);
-	if (daemon->hooks.configured)
-		daemon->hooks.configured(daemon);
 }
 
 /* Ends all that is left, so that each request still gets its reply. */
@@ -243,6 +247,7 @@ int main(void)
 			die("wait for events", -errno);
 		end_turn(&process);
 	}
+	fleet_leave(&process.daemon);
 	/* The zygotes end, and their sandboxes with them, as their sockets close. */
 	return EXIT_SUCCESS;
 }

@@ -164,6 +164,7 @@ void pool_sandbox_ready(struct sandbox *sandbox)
 	struct zygote *zygote = sandbox->zygote;
 	uint64_t now_ns = clock_now_ns();
 	counters_observe(&pool->daemon->counters, LATENCY_REFILL, now_ns - sandbox->since_ns);
+	pool->refill_ns = (3 * pool->refill_ns + now_ns - sandbox->since_ns) / 4;
 	sandbox->since_ns = now_ns;
 	pool_move(sandbox, SLOT_WARM);
 	zygote->proven = pool->settled = true;

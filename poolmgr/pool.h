@@ -27,6 +27,7 @@ struct pool {
 	bool failing;     /* its last zygote never made a warm sandbox */
 	unsigned failures;
 	uint64_t failed_ns;
+	uint64_t refill_ns; /* how long a sandbox has lately taken to get warm */
 
 	struct event timer;
 	struct deferred tending;

@@ -10,10 +10,15 @@ struct run {
 	struct job *job;
 };
 
+static void abandon(struct ticket *ticket)
+{
+	free(CONTAINER_OF(ticket, struct run, ticket));
+}
+
 static void on_refused(struct ticket *ticket, const struct refusal *why)
 {
 	call_refuse(ticket->call, why);
-	free(CONTAINER_OF(ticket, struct run, ticket));
+	abandon(ticket);
 }
 
 static void on_done(struct job *job, const struct refusal *failure)
@@ -72,7 +77,8 @@ void method_run(struct call *call)
 					 .memory_bytes = limits.of[LIMIT_MEMORY],
 					 .demand = 1,
 					 .granted = on_granted,
-					 .refused = on_refused },
+					 .refused = on_refused,
+					 .abandon = abandon },
 			     .limits = limits };
 	call->owner = run;
 	call->cancel = cancel;

@@ -1,4 +1,5 @@
 /* poolmgr. `hello` and `stats`. A tenant is told only of the pools that it may use. */
+#include "poolmgr/fleet/fleet.h"
 #include "poolmgr/methods.h"
 #include "poolmgr/pack.h"
 #include "poolmgr/pool.h"
@@ -106,7 +107,7 @@ void method_stats(struct call *call)
 	struct daemon *daemon = call->daemon;
 	const struct server_settings *server = &daemon->settings->server;
 	msgpack_packer packer = call_begin_result(call);
-	msgpack_pack_map(&packer, 19);
+	msgpack_pack_map(&packer, daemon->fleet ? 21 : 19);
 	pack_text(&packer, "host", server->host);
 	pack_text(&packer, "version", SANDPOOL_VERSION);
 	pack_text(&packer, "cgroups", cgroup_names[daemon->cgroups]);
@@ -128,6 +129,11 @@ void method_stats(struct call *call)
 	TAILQ_FOREACH(pool, &daemon->pools, in_daemon)
 		if (is_shown(call, pool))
 			pack_pool(&packer, pool, call->tenant);
+	if (daemon->fleet) {
+		const struct census_status *redis = census_status(daemon->fleet->census);
+		pack_text(&packer, "redis", redis->up ? "up" : "down");
+		pack_number(&packer, "fleet_size", redis->size);
+	}
 	wire_pack_text(&packer, "fleet");
 	if (daemon->hooks.pack_fleet)
 		daemon->hooks.pack_fleet(daemon, call->tenant, &packer);

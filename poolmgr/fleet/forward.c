@@ -1,0 +1,390 @@
+/* poolmgr, unprivileged. Sees a request that leaves this host to its one reply. */
+#include "poolmgr/fleet/forward.h"
+
+#include "poolmgr/admission.h"
+#include "poolmgr/audit.h"
+#include "poolmgr/dispatch.h"
+#include "poolmgr/fleet/client.h"
+#include "poolmgr/fleet/rewrite.h"
+#include "poolmgr/fleet/timer.h"
+#include "poolmgr/fleet/tool_relay.h"
+#include "poolmgr/pack.h"
+
+/* How long a request waits for a host to appear: enough for two rounds in a large fleet. */
+#define PATIENCE_NS (2500 * NS_PER_MS)
+
+enum {
+	UNPARK_MS = 50,
+	NOTABLE_WAIT_US = 1000, /* a shorter one is not worth encoding the reply again */
+};
+
+struct forward {
+	TAILQ_ENTRY(forward) entry; /* in its upstream, or parked */
+	struct fleet *fleet;
+	struct call *call;
+	struct upstream *upstream;
+	bool is_parked;
+
+	struct plan plan;
+	uint64_t first_round; /* of the census, that started after its arrival */
+	uint64_t counted_in;  /* the sequence of the record whose `sent` has it */
+
+	uint64_t ordinal;   /* among the upstream's requests; 0 until it is sent */
+	uint64_t waited_us; /* here, before it was sent */
+	bool has_started;   /* output or a host call has come */
+	bool is_cancelled;
+	struct tool_relays relays;
+};
+
+static const struct upstream_handlers handlers;
+
+static bool is_pinned(const struct forward *forward)
+{
+	return forward->plan.lease_host[0] != '\0';
+}
+
+static uint64_t queue_ms_left(const struct call *call)
+{
+	uint64_t spent_ms = (clock_now_ns() - call->arrived_ns) / NS_PER_MS;
+	return call->request.queue_ms - min_u64(spent_ms, call->request.queue_ms);
+}
+
+/* Takes it off its list. The caller settles or drops the upstream that it was on. */
+static void detach(struct forward *forward)
+{
+	tool_relay_end_all(&forward->relays);
+	if (forward->is_parked)
+		TAILQ_REMOVE(&forward->fleet->parked, forward, entry);
+	if (forward->upstream)
+		TAILQ_REMOVE(&forward->upstream->forwards, forward, entry);
+	forward->upstream = NULL;
+	forward->is_parked = false;
+	forward->ordinal = 0;
+}
+
+/* Frees it, and returns its call for the caller to answer. */
+static struct call *dissolve(struct forward *forward)
+{
+	struct call *call = forward->call;
+	detach(forward);
+	free(forward);
+	admission_unhold(call);
+	call->cancel = NULL;
+	call->owner = NULL;
+	return call;
+}
+
+static void serve_here(struct forward *forward)
+{
+	forward->fleet->counters[FLEET_FALLEN_BACK] += forward->plan.choice.is_local;
+	struct call *call = dissolve(forward);
+	call->request.queue_ms = queue_ms_left(call);
+	dispatch_locally(call);
+}
+
+static void pack_terms(const struct forward *forward, struct buf *out)
+{
+	msgpack_packer packer = wire_packer(out);
+	wire_begin_notification(&packer, "terms");
+	msgpack_pack_map(&packer, 2);
+	pack_number(&packer, "request", forward->call->id);
+	pack_bytes(&packer, "digest",
+		   (struct span){ (const char *)forward->plan.choice.digest, DIGEST_BYTES });
+}
+
+static void transmit(struct forward *forward)
+{
+	struct call *call = forward->call;
+	struct upstream *upstream = forward->upstream;
+	struct refusal why;
+	if (audit_forward(call, upstream->host, &why) < 0) {
+		call_fail(dissolve(forward), &why);
+		return;
+	}
+
+	forward->waited_us = (clock_now_ns() - call->arrived_ns) / NS_PER_US;
+	forward->ordinal = ++upstream->requests_sent;
+	forward->fleet->counters[FLEET_FORWARDED]++;
+	if (is_pinned(forward)) {
+		hop_send(upstream->hop, buf_span(&call->bytes));
+		return;
+	}
+	struct buf out = { 0 };
+	if (forward->plan.choice.is_local)
+		pack_terms(forward, &out);
+	rewrite_request(&call->message, queue_ms_left(call),
+			forward->plan.choice.is_local ? &forward->plan.limits : NULL, &out);
+	hop_send_built(upstream->hop, &out);
+}
+
+static struct member *next_host(struct forward *forward)
+{
+	struct fleet *fleet = forward->fleet;
+	if (!is_pinned(forward))
+		return choice_pick(&forward->plan.choice, &fleet->view, clock_now_ns(),
+				   random_u64());
+	return forward->plan.choice.try_count == 0
+		       ? view_find(&fleet->view, forward->plan.lease_host)
+		       : NULL;
+}
+
+/* Returns false if no host is left to try. Otherwise the forward may be gone already. */
+static bool place(struct forward *forward)
+{
+	struct member *member;
+	while ((member = next_host(forward)) != NULL) {
+		choice_note_try(&forward->plan.choice, member->record.host);
+		struct upstream *upstream =
+			client_upstream(forward->call, &member->record, &handlers);
+		if (!upstream ||
+		    (!is_pinned(forward) && upstream->is_ready && hop_is_doubtful(upstream->hop)))
+			continue;
+
+		if (!is_pinned(forward)) {
+			member->sent++;
+			forward->counted_in = member->record.sequence;
+		}
+		forward->upstream = upstream;
+		TAILQ_INSERT_TAIL(&upstream->forwards, forward, entry);
+		if (upstream->is_ready) {
+			transmit(forward);
+			client_settle(upstream);
+		}
+		return true;
+	}
+	return false;
+}
+
+/* Whether a host that the view lacks could still turn up in it. */
+static bool may_yet_appear(const struct forward *forward)
+{
+	const struct census_status *status = census_status(forward->fleet->census);
+	if (!status->up)
+		return status->failures == 0;
+	return status->last_completed < forward->first_round;
+}
+
+static void park(struct forward *forward)
+{
+	struct fleet *fleet = forward->fleet;
+	forward->plan.choice.try_count = 0;
+	forward->is_parked = true;
+	TAILQ_INSERT_TAIL(&fleet->parked, forward, entry);
+	if (!evtimer_pending(fleet->reconsider, NULL))
+		timer_arm_ms(fleet->reconsider, UNPARK_MS);
+}
+
+static void fail_lost(struct forward *forward, const char *host, const char *reason)
+{
+	struct refusal why;
+	(void)refusal_set(&why, ERROR_LOST, "host %s, which had this %s, is out of reach: %s", host,
+			  is_pinned(forward) ? "lease" : "request", reason);
+	forward->fleet->counters[FLEET_LOST]++;
+	call_refuse(dissolve(forward), &why);
+}
+
+/* For one that is on no list, and has certainly not started. */
+static void route(struct forward *forward)
+{
+	struct call *call = forward->call;
+	if (forward->is_cancelled) {
+		struct refusal why;
+		call_explain_cancel(call, &why);
+		call_refuse(dissolve(forward), &why);
+		return;
+	}
+	if (place(forward))
+		return;
+
+	const struct view *view = &forward->fleet->view;
+	bool is_known = is_pinned(forward) ? view_find(view, forward->plan.lease_host) != NULL
+					   : view_knows_pool(view, forward->plan.choice.pool);
+	bool is_patient = clock_now_ns() - call->arrived_ns < PATIENCE_NS &&
+			  (is_pinned(forward) || queue_ms_left(call) > 0);
+	if (forward->plan.choice.is_local ||
+	    (!is_known && !(is_patient && may_yet_appear(forward))))
+		serve_here(forward);
+	else if (is_known && is_pinned(forward))
+		fail_lost(forward, forward->plan.lease_host, "no connection can be made");
+	else if (is_patient)
+		park(forward);
+	else
+		call_refusef(dissolve(forward), ERROR_UNAVAILABLE,
+			     "no host that has pool \"%.*s\" can be reached just now",
+			     QUOTED(call->request.pool));
+}
+
+void forward_unpark(struct fleet *fleet)
+{
+	/* Those that are parked again go behind this one. */
+	struct forward *last = TAILQ_LAST(&fleet->parked, forwards);
+	for (bool more = last != NULL; more;) {
+		struct forward *forward = TAILQ_FIRST(&fleet->parked);
+		more = forward != last;
+		detach(forward);
+		route(forward);
+	}
+}
+
+static void on_cancel(struct call *call)
+{
+	struct forward *forward = call->owner;
+	struct upstream *upstream = forward->upstream;
+	forward->is_cancelled = true;
+	if (forward->ordinal == 0) {
+		detach(forward);
+		route(forward);
+		if (upstream)
+			client_settle(upstream);
+	} else if (call->conn->closed) {
+		/* client_close follows, and the other host then sees the same disconnect. */
+		upstream->is_spent = true;
+		call_refusef(dissolve(forward), ERROR_CANCELLED, "the client disconnected");
+	} else {
+		hop_notify(upstream->hop, "cancel", "request", call->id);
+	}
+}
+
+static bool has_code(const struct wire_message *reply, enum error_code code)
+{
+	return span_is(wire_get_bytes(reply->error, "code"), refusal_code_name(code));
+}
+
+/* Whether the reply is a refusal that another host, or this one, might not repeat. */
+static bool is_worth_retrying(const struct forward *forward, const struct wire_message *reply)
+{
+	if (!reply->error || is_pinned(forward) || forward->has_started)
+		return false;
+	if (forward->plan.choice.is_local)
+		return wire_get_bool(reply->error, "retry") || has_code(reply, ERROR_DENIED);
+	if (has_code(reply, ERROR_DRAINING) || has_code(reply, ERROR_UNKNOWN_POOL))
+		return true;
+	/* The last host's reason is worth more to the caller than one of ours. */
+	return wire_get_bool(reply->error, "retry") && queue_ms_left(forward->call) > 0 &&
+	       choice_pick(&forward->plan.choice, &forward->fleet->view, clock_now_ns(), 0);
+}
+
+/* Corrects the host's figures by what the reply shows, until its next record. */
+static void learn(const struct forward *forward, const struct wire_message *reply)
+{
+	struct member *member = view_find(&forward->fleet->view, forward->upstream->host);
+	if (!member || is_pinned(forward))
+		return;
+	bool keeps_sandbox = forward->call->request.method == METHOD_LEASE && !reply->error;
+	const struct capacity_pool *pool =
+		capacity_find_pool(&member->record, forward->plan.choice.pool);
+	if (has_code(reply, ERROR_DRAINING))
+		member->record.draining = true;
+	else if (wire_get_bool(reply->error, "retry") && pool)
+		member->sent = max_u64(member->sent, pool->room);
+	else if (!keeps_sandbox && member->record.sequence == forward->counted_in && member->sent)
+		member->sent--;
+}
+
+static void on_reply(struct forward *forward, const struct wire_message *reply, struct span bytes)
+{
+	struct upstream *upstream = forward->upstream;
+	struct call *call = forward->call;
+	learn(forward, reply);
+	client_track_leases(upstream, &call->request, reply);
+	audit_forwarded(call, upstream->host, reply);
+
+	if (is_worth_retrying(forward, reply)) {
+		forward->fleet->counters[FLEET_REROUTED]++;
+		detach(forward);
+		client_settle(upstream);
+		route(forward);
+		return;
+	}
+	uint64_t waited_us = forward->waited_us;
+	(void)dissolve(forward);
+	client_settle(upstream);
+	if (waited_us < NOTABLE_WAIT_US || !rewrite_queue_time(reply, waited_us, &call->conn->out))
+		buf_append(&call->conn->out, bytes.data, bytes.size);
+	call_finish(call);
+	/* The host has room again, perhaps for a request that waits here. */
+	event_active(call->daemon->fleet->reconsider, EV_TIMEOUT, 0);
+}
+
+static void on_message(struct upstream *upstream, const struct wire_message *message,
+		       struct span bytes)
+{
+	struct conn *conn = upstream->client->conn;
+	uint64_t id = message->kind == WIRE_RESPONSE
+			      ? message->id
+			      : wire_get_uint(hop_params(message), "request", UINT64_MAX);
+	struct call *call = id <= UINT32_MAX ? call_find(conn, (uint32_t)id) : NULL;
+	struct forward *forward = call && call->cancel == on_cancel ? call->owner : NULL;
+	if (!forward || forward->upstream != upstream || forward->ordinal == 0)
+		return;
+
+	/* The other host then holds its job's output back, as it would for a client of its own. */
+	if (conn_is_slow(conn))
+		hop_pause(upstream->hop, true);
+
+	if (message->kind == WIRE_RESPONSE) {
+		on_reply(forward, message, bytes);
+		return;
+	}
+	forward->has_started = true;
+	if (message->kind == WIRE_REQUEST) {
+		tool_relay_start(&forward->relays, conn, upstream->hop, message);
+	} else {
+		buf_append(&conn->out, bytes.data, bytes.size);
+		conn_flush(conn);
+	}
+}
+
+static void on_ready(struct upstream *upstream)
+{
+	for (struct forward *each = TAILQ_FIRST(&upstream->forwards), *next; each; each = next) {
+		next = TAILQ_NEXT(each, entry);
+		transmit(each);
+	}
+	client_settle(upstream);
+}
+
+static void on_closed(struct upstream *upstream, const char *reason, uint64_t reached)
+{
+	struct fleet *fleet = upstream->fleet;
+	struct forwards unstarted = TAILQ_HEAD_INITIALIZER(unstarted);
+	for (struct forward *each = TAILQ_FIRST(&upstream->forwards), *next; each; each = next) {
+		next = TAILQ_NEXT(each, entry);
+		if (is_pinned(each) || (each->ordinal != 0 && each->ordinal <= reached)) {
+			fail_lost(each, upstream->host, reason);
+		} else {
+			detach(each);
+			TAILQ_INSERT_TAIL(&unstarted, each, entry);
+		}
+	}
+	client_drop(upstream);
+
+	for (struct forward *each = TAILQ_FIRST(&unstarted), *next; each; each = next) {
+		next = TAILQ_NEXT(each, entry);
+		fleet->counters[FLEET_REROUTED]++;
+		route(each);
+	}
+}
+
+static const struct upstream_handlers handlers = { on_ready, on_message, on_closed };
+
+void forward_start(const struct plan *plan)
+{
+	struct call *call = plan->call;
+	struct fleet *fleet = call->daemon->fleet;
+	struct forward *forward = malloc(sizeof(*forward));
+	struct refusal why = refusal_no_memory;
+	if (!forward || admission_hold(call, &why) < 0) {
+		free(forward);
+		call_refuse(call, &why);
+		return;
+	}
+	*forward = (struct forward){ .fleet = fleet,
+				     .call = call,
+				     .plan = *plan,
+				     .first_round = census_status(fleet->census)->rounds + 1 };
+	call->cancel = on_cancel;
+	call->owner = forward;
+	call->trips++;
+	route(forward);
+}

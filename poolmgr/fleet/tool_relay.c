@@ -1,0 +1,64 @@
+/* poolmgr, unprivileged. Passes another host's `tool` requests to the client, and answers back. */
+#include "poolmgr/fleet/tool_relay.h"
+
+#include "poolmgr/fleet/rewrite.h"
+
+/* Every host numbers its requests from one, so the client sees them under this host's ids. */
+struct tool_relay {
+	LIST_ENTRY(tool_relay) entry;
+	struct question question;
+	struct hop *hop;
+	uint32_t remote_id;
+};
+
+static void answer(struct hop *hop, uint32_t id, const struct wire_message *response)
+{
+	struct buf out = { 0 };
+	if (response)
+		rewrite_id(response, id, &out);
+	/* A longer id could push it over the limit, and the other host would then disconnect. */
+	if (!response || out.size > WIRE_MAX_MESSAGE_BYTES) {
+		out.size = 0;
+		msgpack_packer packer = wire_packer(&out);
+		wire_pack_error(&packer, id, "unavailable", "the client gave no answer", false);
+	}
+	hop_send_built(hop, &out);
+}
+
+static void on_answered(struct question *question, const struct wire_message *response)
+{
+	struct tool_relay *relay = CONTAINER_OF(question, struct tool_relay, question);
+	answer(relay->hop, relay->remote_id, response);
+	LIST_REMOVE(relay, entry);
+	free(relay);
+}
+
+void tool_relay_start(struct tool_relays *relays, struct conn *conn, struct hop *hop,
+		      const struct wire_message *request)
+{
+	struct tool_relay *relay = calloc(1, sizeof(*relay));
+	if (relay) {
+		relay->question.answered = on_answered;
+		relay->hop = hop;
+		relay->remote_id = request->id;
+	}
+	if (!relay || conn_ask(conn, &relay->question, "tool") < 0) {
+		free(relay);
+		answer(hop, request->id, NULL);
+		return;
+	}
+	LIST_INSERT_HEAD(relays, relay, entry);
+	msgpack_packer packer = wire_packer(&conn->out);
+	msgpack_pack_object(&packer, *hop_params(request));
+	conn_flush(conn);
+}
+
+void tool_relay_end_all(struct tool_relays *relays)
+{
+	for (struct tool_relay *relay = LIST_FIRST(relays), *next; relay; relay = next) {
+		next = LIST_NEXT(relay, entry);
+		conn_withdraw(&relay->question);
+		free(relay);
+	}
+	LIST_INIT(relays);
+}

@@ -1,0 +1,180 @@
+/* poolmgr, unprivileged. Every metric. Labels come from the settings, never from a request. */
+#include "poolmgr/metrics/families.h"
+
+#include "base/text.h"
+#include "poolmgr/fleet/survey.h"
+#include "poolmgr/metrics/exposition.h"
+#include "poolmgr/tenant.h"
+#include "poolmgr/trail.h"
+
+static const struct counter_info latency_table[LATENCY_COUNT] = {
+	[LATENCY_QUEUE] = { "queue_seconds", "Waits for a sandbox or a running slot." },
+	[LATENCY_LEASE] = { "lease_seconds", "From a lease request to its reply." },
+	[LATENCY_RUN] = { "run_seconds", "From the start of a job's wait to its result." },
+	[LATENCY_REFILL] = { "refill_seconds", "From asking for a sandbox to having it warm." },
+	[LATENCY_TEARDOWN] = { "teardown_seconds", "From a kill to proof that nothing is left." },
+};
+
+static const struct counter_info fleet_table[FLEET_COUNTER_COUNT] = {
+	[FLEET_FORWARDED] = { "fleet_forwarded_total", "Requests sent to another host." },
+	[FLEET_REROUTED] = { "fleet_rerouted_total", "Requests that a host did not start." },
+	[FLEET_FALLEN_BACK] = { "fleet_fallen_back_total",
+				"Requests that came back to wait here." },
+	[FLEET_LOST] = { "fleet_lost_total", "Requests lost with another host." },
+	[FLEET_RECEIVED] = { "fleet_received_total", "Requests from other hosts." },
+	[FLEET_CONNECT_FAILURES] = { "fleet_connect_failures_total",
+				     "Connections to other hosts that could not be made." },
+	[FLEET_PEERS_REFUSED] = { "fleet_peers_refused_total",
+				  "Incoming connections that ended without an accepted greeting." },
+};
+
+static void labelled(struct buf *out, const char *name, const char *label, const char *value,
+		     uint64_t number)
+{
+	exposition_sample(out, name, &(struct label){ label, value }, 1, number);
+}
+
+static void write_host(const struct daemon *daemon, struct buf *out)
+{
+	const struct server_settings *server = &daemon->settings->server;
+	exposition_family(out, "build_info", "gauge", "The release and the host's name.");
+	struct label build[] = { { "version", SANDPOOL_VERSION }, { "host", server->host } };
+	exposition_sample(out, "build_info", build, ARRAY_LEN(build), 1);
+
+	const struct {
+		const char *name, *help;
+		uint64_t value;
+	} gauges[] = {
+		{ "uptime_seconds", "Since poolmgr started.",
+		  (clock_now_ns() - daemon->started_ns) / NS_PER_S },
+		{ "draining", "1 after SIGTERM.", daemon->draining },
+		{ "running", "Jobs that are running.", daemon->running },
+		{ "max_running", "The setting max_running.", server->max_running },
+		{ "queued", "Requests that wait here, or for another host.", daemon->queued },
+		{ "max_queue", "The setting max_queue.", server->max_queue },
+		{ "queued_bytes", "The memory that those requests hold.", daemon->queued_bytes },
+		{ "leases", "Leases on this host.", daemon->lease_count },
+		{ "open_connections", "Of clients and other hosts.", daemon->conn_count },
+		{ "memory_reserved_bytes", "The sum of the memory limits of sandboxes in use.",
+		  daemon->reserved_bytes },
+		{ "memory_budget_bytes", "The setting memory_budget.",
+		  server->memory_budget_bytes },
+		{ "audit_up", "0 while the trail cannot be written.",
+		  !trail_problem(daemon->trail) },
+	};
+	for (size_t i = 0; i < ARRAY_LEN(gauges); i++)
+		exposition_single(out, gauges[i].name, gauges[i].help, gauges[i].value);
+}
+
+static void write_counters(const struct counters *counters, struct buf *out)
+{
+	for (size_t i = 0; i < COUNTER_COUNT; i++) {
+		char name[96];
+		(void)text_format(name, sizeof(name), "%s_total", counter_table[i].name);
+		exposition_single(out, name, counter_table[i].help, counters->of[i]);
+	}
+
+	exposition_family(out, "requests_total", "counter", "Requests, by method.");
+	for (enum method each = 0; each <= METHOD_COUNT; each++)
+		labelled(out, "requests_total", "method", request_method_name(each),
+			 counters->requests[each]);
+	exposition_family(out, "results_total", "counter", "Jobs that ended here, by status.");
+	for (enum status each = 0; each < STATUS_COUNT; each++)
+		labelled(out, "results_total", "status", result_status_name(each),
+			 counters->statuses[each]);
+	exposition_family(out, "errors_total", "counter", "Error replies made here, by code.");
+	for (enum error_code each = 0; each < ERROR_COUNT; each++)
+		labelled(out, "errors_total", "code", refusal_code_name(each),
+			 counters->errors[each]);
+
+	for (size_t i = 0; i < LATENCY_COUNT; i++)
+		exposition_histogram(out, latency_table[i].name, latency_table[i].help,
+				     histogram_bounds_us, HISTOGRAM_BOUNDS,
+				     counters->latencies[i].buckets, counters->latencies[i].sum_us);
+}
+
+static void write_pools(const struct daemon *daemon, struct buf *out)
+{
+	static const struct {
+		enum figure figure;
+		const char *name, *type, *help;
+	} families[] = {
+		{ FIGURE_QUEUED, "pool_queued", "gauge", "Requests that wait for the pool." },
+		{ FIGURE_CREATED, "sandboxes_created_total", "counter", "Sandboxes begun." },
+		{ FIGURE_DESTROYED, "sandboxes_destroyed_total", "counter", "Sandboxes gone." },
+	};
+	struct capacity_pool pools[SETTINGS_MAX_POOLS];
+	size_t count = 0;
+	const struct pool *pool;
+	exposition_family(out, "pool_up", "gauge", "0 while the pool cannot make sandboxes.");
+	TAILQ_FOREACH(pool, &daemon->pools, in_daemon) {
+		if (pool->removed)
+			continue;
+		survey_pool(pool, &pools[count++]);
+		labelled(out, "pool_up", "pool", pool->settings.name, !pool->failing);
+	}
+
+	exposition_family(out, "sandboxes", "gauge", "Sandboxes, by pool and state.");
+	for (size_t i = 0; i < count; i++) {
+		for (enum figure state = FIGURE_WARM; state <= FIGURE_DYING; state++) {
+			struct label labels[] = { { "pool", pools[i].name },
+						  { "state", figure_names[state] } };
+			exposition_sample(out, "sandboxes", labels, ARRAY_LEN(labels),
+					  pools[i].figures[state]);
+		}
+	}
+	for (size_t family = 0; family < ARRAY_LEN(families); family++) {
+		const char *name = families[family].name;
+		exposition_family(out, name, families[family].type, families[family].help);
+		for (size_t i = 0; i < count; i++)
+			labelled(out, name, "pool", pools[i].name,
+				 pools[i].figures[families[family].figure]);
+	}
+}
+
+static void write_tenants(const struct daemon *daemon, struct buf *out)
+{
+	const struct tenant *tenant;
+	exposition_family(out, "tenant_sandboxes", "gauge", "Held by the tenant on this host.");
+	LIST_FOREACH(tenant, &daemon->tenants, in_daemon)
+		if (!tenant->removed && tenant->settings.name[0])
+			labelled(out, "tenant_sandboxes", "tenant", tenant->settings.name,
+				 tenant->sandboxes);
+	exposition_family(out, "tenant_queued", "gauge", "The tenant's requests that wait.");
+	LIST_FOREACH(tenant, &daemon->tenants, in_daemon)
+		if (!tenant->removed && tenant->settings.name[0])
+			labelled(out, "tenant_queued", "tenant", tenant->settings.name,
+				 tenant->queued);
+}
+
+static void write_fleet(const struct fleet *fleet, struct buf *out)
+{
+	const struct census_status *redis = census_status(fleet->census);
+	exposition_single(out, "redis_up", "1 if the last round with Redis ended well.", redis->up);
+	exposition_single(out, "redis_rounds_total", "Rounds begun with Redis.", redis->rounds);
+	exposition_single(out, "redis_failures_total", "Connections to Redis that failed.",
+			  redis->failures);
+	exposition_single(out, "redis_rejected_records_total",
+			  "Records with a wrong signature, version or form.",
+			  redis->rejected_records);
+	exposition_single(out, "fleet_size", "Hosts that Redis last listed.", redis->size);
+	exposition_single(out, "fleet_peers", "Other hosts that are live in this one's view.",
+			  view_count_live(&fleet->view, clock_now_ns()));
+	for (size_t i = 0; i < FLEET_COUNTER_COUNT; i++)
+		exposition_single(out, fleet_table[i].name, fleet_table[i].help,
+				  fleet->counters[i]);
+}
+
+void families_write(const struct daemon *daemon, const struct health_report *health,
+		    struct buf *out)
+{
+	write_host(daemon, out);
+	write_counters(&daemon->counters, out);
+	write_pools(daemon, out);
+	write_tenants(daemon, out);
+	exposition_family(out, "health_checks_total", "counter", "Health checks, by result.");
+	labelled(out, "health_checks_total", "result", "passed", health->passes);
+	labelled(out, "health_checks_total", "result", "failed", health->failures);
+	if (daemon->fleet)
+		write_fleet(daemon->fleet, out);
+}

@@ -1,0 +1,249 @@
+/* The fleet's pure parts: records, the view, the choice of a host, and addresses. */
+#include "base/text.h"
+#include "poolmgr/fleet/choice.h"
+#include "protocol/redis_url.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+#define NOW (100 * NS_PER_S)
+
+static const struct keys keys = { .record = { 1 } };
+static struct capacity record, decoded;
+static struct view view;
+
+static struct capacity *describe(const char *host, uint64_t room)
+{
+	record = (struct capacity){ .address = "127.0.0.1:1",
+				    .boot = 1,
+				    .sequence = 1,
+				    .max_running = 8,
+				    .pool_count = 1,
+				    .pools = { { .name = "python", .serves = true, .room = room } },
+				    .tenant_count = 1,
+				    .tenants = { { "acme", 2 } } };
+	assert_int_equal(text_format(record.host, sizeof(record.host), "%s", host), 0);
+	return &record;
+}
+
+static struct member *add(const char *host, uint64_t room)
+{
+	assert_int_equal(view_update(&view, describe(host, room), NOW), 0);
+	return view_find(&view, host);
+}
+
+static int clear_view(void **state)
+{
+	(void)state;
+	view_clear(&view);
+	return 0;
+}
+
+static int round_trip(const struct keys *reader)
+{
+	AUTO_BUF struct buf bytes = { 0 };
+	assert_int_equal(capacity_encode(&record, &keys, &bytes), 0);
+	return capacity_decode(buf_span(&bytes), reader, &decoded);
+}
+
+static void the_largest_record_survives(void **state)
+{
+	(void)state;
+	describe("a", 3);
+	memset(record.address, 'x', sizeof(record.address) - 1);
+	record.pool_count = SETTINGS_MAX_POOLS;
+	record.tenant_count = SETTINGS_MAX_TENANTS;
+	for (size_t i = 0; i < SETTINGS_MAX_POOLS; i++) {
+		memset(record.pools[i].name, 'p', SETTINGS_NAME_BYTES - 1);
+		memset(record.pools[i].figures, 0xff, sizeof(record.pools[i].figures));
+	}
+	for (size_t i = 0; i < SETTINGS_MAX_TENANTS; i++) {
+		memset(record.tenants[i].name, 't', SETTINGS_NAME_BYTES - 1);
+		record.tenants[i].held = CAPACITY_MAX_COUNT;
+	}
+	assert_int_equal(round_trip(&keys), 0);
+	assert_memory_equal(&decoded, &record, sizeof(record));
+}
+
+static void a_changed_or_foreign_record_is_refused(void **state)
+{
+	(void)state;
+	describe("a", 3);
+	assert_int_equal(round_trip(&(struct keys){ .record = { 2 } }), -EKEYREJECTED);
+
+	AUTO_BUF struct buf bytes = { 0 };
+	assert_int_equal(capacity_encode(&record, &keys, &bytes), 0);
+	for (size_t i = 0; i < bytes.size; i++) {
+		assert_true(capacity_decode((struct span){ bytes.data, i }, &keys, &decoded) < 0);
+		bytes.data[i] ^= 4;
+		assert_int_equal(capacity_decode(buf_span(&bytes), &keys, &decoded),
+				 i == 0 ? -EPROTONOSUPPORT : -EKEYREJECTED);
+		bytes.data[i] ^= 4;
+	}
+
+	describe("a\x1b[2J", 3);
+	assert_int_equal(round_trip(&keys), -EBADMSG);
+}
+
+static void the_digest_covers_what_code_can_see(void **state)
+{
+	(void)state;
+	static struct pool_settings pools[9];
+	pools[1].isolation = ISOLATION_GVISOR;
+	pools[2].runtime = RUNTIME_SHELL;
+	pools[3].start = START_EXEC;
+	pools[4].root[0] = pools[5].interpreter[0] = '/';
+	pools[6].mount_count = pools[7].mount_count = 1;
+	pools[6].mounts[0].source[0] = pools[7].mounts[0].target[0] = '/';
+	pools[8].warm = 100;
+
+	unsigned char digests[ARRAY_LEN(pools)][DIGEST_BYTES];
+	for (size_t i = 0; i < ARRAY_LEN(pools); i++)
+		assert_int_equal(keys_digest_pool(&pools[i], digests[i]), 0);
+	for (size_t i = 0; i < 8; i++)
+		for (size_t j = 0; j < i; j++)
+			assert_memory_not_equal(digests[i], digests[j], DIGEST_BYTES);
+	assert_memory_equal(digests[0], digests[8], DIGEST_BYTES);
+}
+
+static void a_replayed_record_keeps_no_host_alive(void **state)
+{
+	(void)state;
+	add("a", 1);
+	add("b", 1);
+	assert_int_equal(view_held(&view, "acme", NOW), 4);
+
+	uint64_t later = NOW + VIEW_LIVE_NS;
+	assert_int_equal(view_update(&view, describe("a", 1), later), 0);
+	describe("b", 1)->sequence++;
+	assert_int_equal(view_update(&view, &record, later), 0);
+	assert_false(member_is_live(view_find(&view, "a"), later));
+	assert_int_equal(view_held(&view, "acme", later), 2);
+
+	describe("a", 1)->boot++;
+	assert_int_equal(view_update(&view, &record, later), 0);
+	assert_int_equal(view_count_live(&view, later), 2);
+	assert_true(VIEW_RECORD_TTL_MS * NS_PER_MS + VIEW_LIVE_NS < 5 * NS_PER_S);
+}
+
+static void a_full_view_forgets_the_oldest(void **state)
+{
+	(void)state;
+	for (unsigned i = 0; i <= VIEW_MAX_MEMBERS; i++) {
+		char name[16];
+		assert_int_equal(text_format(name, sizeof(name), "%u", i), 0);
+		assert_int_equal(view_update(&view, describe(name, 1), i == 7 ? 0 : NOW), 0);
+	}
+	assert_int_equal(view.count, VIEW_MAX_MEMBERS);
+	assert_null(view_find(&view, "7"));
+	assert_non_null(view_find(&view, "0"));
+}
+
+static void hosts_are_drawn_in_proportion_to_their_room(void **state)
+{
+	(void)state;
+	struct member *small = add("small", 1);
+	struct member *large = add("large", 5);
+	large->sent = 2;
+	add("full", 0);
+	struct choice choice = { .pool = "python" };
+	unsigned to_small = 0;
+	for (uint64_t random = 0; random < 400; random++) {
+		struct member *picked = choice_pick(&choice, &view, NOW, random);
+		assert_true(picked == small || picked == large);
+		to_small += picked == small;
+	}
+	assert_int_equal(to_small, 100);
+}
+
+static void an_unfit_host_is_never_drawn(void **state)
+{
+	(void)state;
+	add("draining", 9)->record.draining = true;
+	add("broken", 9)->record.pools[0].serves = false;
+	add("deaf", 9)->record.address[0] = '\0';
+	add("shunned", 9)->shunned_until_ns = NOW + 1;
+	add("lacking", 9)->record.pool_count = 0;
+	add("tried", 9);
+	struct choice choice = { .pool = "python" };
+	choice_note_try(&choice, "tried");
+	assert_null(choice_pick(&choice, &view, NOW, 0));
+
+	assert_ptr_equal(choice_pick(&choice, &view, NOW + 1, 0), view_find(&view, "shunned"));
+	choice_note_try(&choice, "x");
+	choice_note_try(&choice, "y");
+	assert_null(choice_pick(&choice, &view, NOW + 1, 0));
+}
+
+static void only_a_like_host_with_room_beats_waiting_here(void **state)
+{
+	(void)state;
+	struct choice local = { .pool = "python", .is_local = true };
+	struct choice foreign = { .pool = "python" };
+	struct member *silent = add("silent", 9);
+	silent->heard_ns -= VIEW_LIVE_NS;
+	assert_ptr_equal(choice_pick(&foreign, &view, NOW, 5), silent);
+	struct member *full = add("full", 0);
+	assert_ptr_equal(choice_pick(&foreign, &view, NOW, 0), full);
+	struct member *different = add("different", 9);
+	different->record.pools[0].digest[0] = 1;
+	assert_ptr_equal(choice_pick(&foreign, &view, NOW, 0), different);
+
+	assert_null(choice_pick(&local, &view, NOW, 0));
+	struct member *like = add("like", 1);
+	assert_ptr_equal(choice_pick(&local, &view, NOW, 3), like);
+}
+
+static void redis_urls(void **state)
+{
+	(void)state;
+	struct redis_url url;
+	assert_int_equal(redis_url_parse("redis://cache", &url), 0);
+	assert_string_equal(url.tcp.host, "cache");
+	assert_int_equal(url.tcp.port, 6379);
+
+	assert_int_equal(redis_url_parse("redis://ops:a%2Fb@c:@[::1]:7000/3", &url), 0);
+	assert_string_equal(url.user, "ops");
+	assert_string_equal(url.password, "a/b@c:");
+	assert_string_equal(url.tcp.host, "::1");
+	assert_true(url.tcp.port == 7000 && url.database == 3);
+
+	assert_int_equal(redis_url_parse("unix:///run/a@b.sock", &url), 0);
+	assert_string_equal(url.path, "/run/a@b.sock");
+	assert_int_equal(redis_url_parse("redis+unix://:word@/run/r", &url), 0);
+	assert_string_equal(url.password, "word");
+
+	const char *bad[] = { "",
+			      "cache:6379",
+			      "rediss://a",
+			      "redis://",
+			      "redis://a:",
+			      "redis://a:0",
+			      "redis://a:65536",
+			      "redis://[::1",
+			      "redis://a/x",
+			      "redis://:%0@a",
+			      "redis://:%00@a",
+			      "unix://run" };
+	for (size_t i = 0; i < ARRAY_LEN(bad); i++)
+		assert_int_equal(redis_url_parse(bad[i], &url), -EINVAL);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(the_largest_record_survives),
+		cmocka_unit_test(a_changed_or_foreign_record_is_refused),
+		cmocka_unit_test(the_digest_covers_what_code_can_see),
+		cmocka_unit_test_teardown(a_replayed_record_keeps_no_host_alive, clear_view),
+		cmocka_unit_test_teardown(a_full_view_forgets_the_oldest, clear_view),
+		cmocka_unit_test_teardown(hosts_are_drawn_in_proportion_to_their_room, clear_view),
+		cmocka_unit_test_teardown(an_unfit_host_is_never_drawn, clear_view),
+		cmocka_unit_test_teardown(only_a_like_host_with_room_beats_waiting_here,
+					  clear_view),
+		cmocka_unit_test(redis_urls),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
