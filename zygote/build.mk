@@ -1,5 +1,6 @@
 # The zygote, and the files that every sandbox sees.
-$(eval $(call program,$(LIBEXEC)/sandpool-zygote,zygote/*.c zygote/process/enter.c,libseccomp))
+ZYGOTE_SOURCES := zygote/*.c zygote/process/enter.c zygote/gvisor/*.c
+$(eval $(call program,$(LIBEXEC)/sandpool-zygote,$(ZYGOTE_SOURCES),libseccomp jansson))
 
 INIT_SOURCES := zygote/init/*.c zygote/agent/*.c zygote/cell_cgroup.c zygote/confine.c \
 	zygote/report.c $(filter-out %/enter.c,$(wildcard zygote/process/*.c))
@@ -17,6 +18,11 @@ $(NATIVE): $(call plain_objects,$(NATIVE_SOURCES)) $(PLAIN_COMMON)
 	@mkdir -p $(@D)
 	$(LINK) -shared -Wl,--strip-debug -o $@ $^
 
+SHIM := $(GUEST)/lib/automount.so
+$(SHIM): $(call plain_objects,zygote/gvisor/shim/*.c)
+	@mkdir -p $(@D)
+	$(LINK) -shared -nostdlib -Wl,--strip-debug -o $@ $^
+
 PYTHON_TOP := runner.py sandpool_host.py
 PYTHON_PACKAGE := $(filter-out $(PYTHON_TOP),$(notdir $(wildcard zygote/runtimes/python/*.py)))
 GUEST_SCRIPTS := $(patsubst zygote/runtimes/%,$(GUEST)/%,$(wildcard zygote/runtimes/shell/*.sh \
@@ -28,7 +34,7 @@ $(GUEST_SCRIPTS): $(GUEST)/%: zygote/runtimes/%
 $(GUEST)/python/_sandpool/%.py: zygote/runtimes/python/%.py
 	install -D -m 644 $< $@
 
-all: $(GUEST)/bin/sandpool-init $(GUEST)/bin/sandpool-call $(NATIVE) $(GUEST_SCRIPTS) \
+all: $(GUEST)/bin/sandpool-init $(GUEST)/bin/sandpool-call $(NATIVE) $(SHIM) $(GUEST_SCRIPTS) \
 	$(PYTHON_PACKAGE:%=$(GUEST)/python/_sandpool/%)
 
 test_agent_SOURCES := $(addprefix zygote/agent/,pattern.c tree.c command.c)

@@ -14,6 +14,7 @@
 
 static tier_serve *const tiers[ISOLATION_COUNT] = {
 	[ISOLATION_PROCESS] = process_tier_serve,
+	[ISOLATION_GVISOR] = gvisor_tier_serve,
 };
 
 int main(void)

@@ -13,3 +13,4 @@
 typedef void tier_serve(struct zygote_launch *launch);
 
 tier_serve process_tier_serve;
+tier_serve gvisor_tier_serve;

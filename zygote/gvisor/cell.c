@@ -1,0 +1,120 @@
+/*
+ * A cell's holder. It starts with capabilities in the pool's user namespace. By the time that the
+ * sandbox can take a request it has none, holds no descriptor, and only waits.
+ */
+#include "zygote/gvisor/cell.h"
+
+#include "base/io.h"
+#include "protocol/channel.h"
+#include "zygote/confine.h"
+#include "zygote/report.h"
+
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+/*
+ * The host's tasks are not the code's: gVisor has threads of its own, and several for each of the
+ * code's processes. So gVisor's kernel counts the code's, and the cgroup bounds gVisor.
+ */
+enum {
+	EXTRA_PIDS = 1024
+};
+
+struct cell {
+	struct holder holder; /* first, so that a cell serves as the state of a holder's step */
+	uint64_t serial;
+	struct cell_info info;
+	struct cell_cgroup cgroup;
+	bool announced;
+};
+
+static int enter_cgroup(void *state)
+{
+	struct cell *cell = state;
+	const struct gvisor_pool *pool = cell->holder.pool;
+	cell->info.extra_pids = EXTRA_PIDS;
+	cell->info.extra_memory_bytes = pool->extra_memory_bytes;
+	cell_cgroup_plan(pool->launch, &cell->info);
+	int rc = cell_cgroup_make(&pool->cgroups, cell->serial, &cell->info.limits, &cell->cgroup);
+	return rc < 0 ? rc : confine_join_cgroup(cell->cgroup.join_fds, cell->cgroup.join_count);
+}
+
+static int take_uid(void *state)
+{
+	/* Leaving uid 0 drops the capabilities, but rootless there is no other uid to take. */
+	unsigned id = ((struct holder *)state)->id;
+	int rc = id == 0 ? confine_drop_capabilities() : confine_become(id);
+	return rc < 0 ? rc : or_errno(prctl(PR_SET_DUMPABLE, 0));
+}
+
+static int announce(void *state)
+{
+	struct cell *cell = state;
+	const struct holder *holder = &cell->holder;
+	const struct zygote_launch *launch = holder->pool->launch;
+	int pidfd = or_errno(syscall(SYS_pidfd_open, 1, 0));
+	if (pidfd < 0)
+		return pidfd;
+	cell->info.host_uid =
+		launch->rootless ? launch->manager_uid : launch->first_uid + holder->id;
+	cell->info.flags = CELL_INNER_LIMITS |
+			   (launch->pool.runtime == RUNTIME_PYTHON ? CELL_DIRECT : 0) |
+			   (holder->outside[GUEST_RUNTIME] >= 0 ? CELL_CELLS : 0);
+	const int fds[CELL_CGROUP] = {
+		[CELL_PIDFD] = pidfd,
+		[CELL_AGENT] = holder->outside[GUEST_AGENT],
+		[CELL_RUNTIME] = holder->outside[GUEST_RUNTIME],
+		[CELL_STDOUT] = holder->outside[GUEST_STDOUT],
+		[CELL_STDERR] = holder->outside[GUEST_STDERR],
+		[CELL_SCRATCH] = holder->scratch_fd,
+		[CELL_SCRATCH_CONFIG] = holder->scratch_context_fd,
+	};
+	cell_announce(cell->serial, &cell->info, fds, &cell->cgroup.files);
+	cell->announced = true;
+	return 0;
+}
+
+static const struct confine_step steps[] = {
+	{ "mount", holder_mount },
+	{ "enter-cgroup", enter_cgroup },
+	{ "start-runsc", holder_start_runsc },
+	{ "take-uid", take_uid },                  /* after start-runsc, which maps uids */
+	{ "open-channels", holder_open_channels }, /* so that the pipes count against this uid */
+	{ "announce", announce }, /* before the waits, so that poolmgr can end one that hangs */
+	{ "await-staged", holder_await_staged },
+	{ "hand-over", holder_hand_over },
+};
+
+static void report_failure(struct cell *cell, struct control *failure)
+{
+	holder_explain(&cell->holder, failure->text, sizeof failure->text);
+	if (!cell->announced) {
+		report_send(failure, NULL, 0);
+		return;
+	}
+	AUTO_BUF struct buf frame = { 0 };
+	size_t mark = frame_begin(&frame, FRAME_BROKEN);
+	frame_add(&frame, span_of(failure->text));
+	frame_end(&frame, mark);
+	(void)io_write_all(cell->holder.inside[GUEST_AGENT], frame.data, frame.size);
+}
+
+pid_t gvisor_cell_start(const struct gvisor_pool *pool, const struct control *order)
+{
+	pid_t pid = holder_clone();
+	if (pid != 0)
+		return pid;
+
+	struct cell cell = { .holder = holder_new(pool, order->slot), .serial = order->serial };
+	struct control failure = { .type = CONTROL_FAILED, .serial = order->serial };
+	if (confine_take_steps(steps, ARRAY_LEN(steps), &cell, failure.text, sizeof failure.text) <
+	    0) {
+		report_failure(&cell, &failure);
+		_exit(EXIT_FAILURE);
+	}
+	/* Its children are now gVisor's kernel and its gofer, and neither is any use alone. */
+	if (close_range(0, ~0U, 0) == 0)
+		(void)TEMP_FAILURE_RETRY(wait(NULL));
+	_exit(EXIT_SUCCESS);
+}

@@ -1,0 +1,141 @@
+/* A gVisor zygote, as it starts, with the supervisor's privileges. */
+#include "zygote/gvisor/yard.h"
+
+#include "base/folder.h"
+#include "base/text.h"
+#include "zygote/agent/agent.h"
+#include "zygote/environment.h"
+#include "zygote/gvisor/guest.h"
+#include "zygote/report.h"
+#include "zygote/root.h"
+#include "zygote/tree.h"
+
+#include <jansson.h>
+#include <limits.h>
+#include <sys/mount.h>
+
+const struct yard_place yard_places[YARD_PLACE_COUNT] = {
+	{ YARD_SCRATCH "/tmp", "/tmp", 01777 },
+	{ YARD_SCRATCH "/shm", "/dev/shm", 01777 },
+	{ YARD_SCRATCH "/home", AGENT_HOME_DIR, 0755 },
+	{ YARD_SCRATCH "/work", AGENT_WORK_DIR, 0755 },
+};
+
+static const char *const folders[] = {
+	"/proc", "/tmp", YARD_ROOT, YARD_IMAGE, YARD_STATE, YARD_SCRATCH,
+};
+
+static void find_runsc(char ret[PATH_MAX])
+{
+	const char *search = getenv("PATH");
+	for (const char *at = search ? search : "/usr/local/bin:/usr/bin"; *at;) {
+		char path[PATH_MAX];
+		size_t length = strcspn(at, ":");
+		if (*at == '/' &&
+		    text_format(path, sizeof path, "%.*s/runsc", (int)length, at) == 0 &&
+		    access(path, X_OK) == 0 && realpath(path, ret))
+			return;
+		at += length + strspn(at + length, ":");
+	}
+	report_broken("runsc is not on the daemon's PATH: install gVisor (`apt install runsc`), or "
+		      "take `isolation = gvisor` off the pool");
+}
+
+static void append(json_t *list, json_t *item)
+{
+	if (json_array_append_new(list, item) < 0)
+		report_broken("cannot describe the sandbox to runsc: a path is not UTF-8");
+}
+
+static void add_bind(json_t *mounts, const char *source, const char *place, const char *access)
+{
+	append(mounts,
+	       json_pack("{ss ss ss s[ssss]}", "type", "bind", "source", source, "destination",
+			 place, "options", "rbind", "nosuid", "nodev", access));
+}
+
+/* What the root has where scratch goes, such as a venv in /tmp, is mounted again on top. */
+static void carry_over(json_t *mounts, const char *place)
+{
+	char path[PATH_MAX];
+	(void)text_format(path, sizeof path, ROOT_STAGE "%s", place);
+	AUTO_FOLDER DIR *folder = folder_open(AT_FDCWD, path);
+	require(folder ? 0 : -errno, "list %s in the pool's root", place);
+	for (const struct dirent *entry; (entry = folder_next(folder));) {
+		(void)text_format(path, sizeof path, YARD_ROOT "%s/%s", place, entry->d_name);
+		add_bind(mounts, path, path + strlen(YARD_ROOT), "ro");
+	}
+}
+
+static json_t *describe_mounts(void)
+{
+	json_t *mounts = json_array();
+	/* In place of gVisor's own, which would tell the code of every processor of the host. */
+	add_bind(mounts, YARD_ROOT "/sys", "/sys", "ro");
+	for (size_t i = 0; i < YARD_PLACE_COUNT; i++) {
+		add_bind(mounts, yard_places[i].folder, yard_places[i].place, "rw");
+		carry_over(mounts, yard_places[i].place);
+	}
+	return mounts;
+}
+
+static json_t *describe_process(void)
+{
+	json_t *variables = json_array();
+	for (char **entry = environ; *entry; entry++)
+		append(variables, json_string(*entry));
+	/* Init needs no capability to map its own uid, and so is given none. */
+	return json_pack("{s[ss] so ss s{sisi} s{} sb s[{sssisi}]}", "args", GUEST_INIT_PATH,
+			 GUEST_ROLE, "env", variables, "cwd", AGENT_WORK_DIR, "user", "uid", 0,
+			 "gid", 0, "capabilities", "noNewPrivileges", true, "rlimits", "type",
+			 "RLIMIT_NOFILE", "soft", 1024, "hard", 4096);
+}
+
+/* The OCI runtime specification, which is the same for every sandbox. The caller frees it. */
+static char *describe_sandbox(void)
+{
+	json_t *spec =
+		json_pack("{ss ss s{sssb} so so s{}}", "ociVersion", "1.0.2", "hostname",
+			  ENVIRONMENT_HOSTNAME, "root", "path", YARD_ROOT, "readonly", true,
+			  "process", describe_process(), "mounts", describe_mounts(), "linux");
+	char *text = json_dumps(spec, JSON_COMPACT);
+	json_decref(spec);
+	require(text ? 0 : -ENOMEM, "describe the sandbox to runsc");
+	return text;
+}
+
+static void set_attributes(int mount_fd, struct mount_attr attributes)
+{
+	require(or_errno(
+			mount_setattr(mount_fd, "", AT_EMPTY_PATH, &attributes, sizeof attributes)),
+		"set a mount's flags");
+}
+
+void yard_build(struct zygote_launch *launch)
+{
+	char runsc[PATH_MAX];
+	find_runsc(runsc);
+	root_build(launch, NULL);
+	require(environment_install(launch), "set the environment");
+	AUTO_FREE char *spec = describe_sandbox();
+
+	AUTO_CLOSE int root =
+		require(or_errno(open_tree(AT_FDCWD, ROOT_STAGE,
+					   OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE)),
+			"copy the pool's root");
+	/* runsc remounts it without these two, which a user namespace may not take off. */
+	set_attributes(root,
+		       (struct mount_attr){ .attr_clr = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV });
+
+	AUTO_CLOSE int yard = tree_new();
+	require(or_errno(move_mount(yard, "", AT_FDCWD, ROOT_STAGE, MOVE_MOUNT_F_EMPTY_PATH)),
+		"attach runsc's root at " ROOT_STAGE);
+	for (size_t i = 0; i < ARRAY_LEN(folders); i++)
+		tree_add_folder(yard, folders[i]);
+	tree_attach(yard, YARD_ROOT, root);
+	tree_bind(yard, YARD_RUNSC, runsc, 0);
+	tree_bind(yard, "/dev/null", "/dev/null", BIND_DEVICE);
+	tree_bind(yard, "/dev/urandom", "/dev/urandom", BIND_DEVICE);
+	tree_add_file(yard, YARD_BUNDLE "/config.json", span_of(spec), 0644);
+	set_attributes(yard, (struct mount_attr){ .attr_set = MOUNT_ATTR_RDONLY });
+}

@@ -1,0 +1,200 @@
+/*
+ * sandpool-init under gVisor, from its start until it is the agent. It starts as root of gVisor's
+ * kernel, which is no privilege on the host, and gives that up too. It trusts its holder.
+ */
+#include "base/io.h"
+#include "base/log.h"
+#include "zygote/agent/agent.h"
+#include "zygote/confine.h"
+#include "zygote/environment.h"
+#include "zygote/gvisor/guest.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+/* Where staged.py finds its socket to init. */
+enum {
+	STAGE_FD = 3
+};
+
+struct guest {
+	struct guest_plan plan;
+	struct guest_staged staged;
+	int holder_fd;
+	int stage_fd; /* to a Python worker, or -1 */
+	int fds[IO_MAX_FDS];
+};
+
+static int read_plan(void *state)
+{
+	struct guest *guest = state;
+	int input[2];
+	guest->holder_fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STAGE_FD + 1);
+	if (guest->holder_fd < 0 || pipe(input) < 0 || dup2(input[0], STDIN_FILENO) < 0)
+		return -errno;
+	close(input[0]);
+	close(input[1]);
+	int rc = io_set_nonblocking(guest->holder_fd, false);
+	return rc < 0 ? rc : io_read_all(guest->holder_fd, &guest->plan, sizeof guest->plan);
+}
+
+/* The gofer has one uid to give files, root's, so the code's uid is another name for that one. */
+static int enter_user_namespace(void *state)
+{
+	(void)state;
+	char map[32];
+	(void)snprintf(map, sizeof map, "%d 0 1\n", ENVIRONMENT_UID);
+	if (unshare(CLONE_NEWUSER) < 0)
+		return -errno;
+	int rc = io_write_setting(AT_FDCWD, "/proc/self/uid_map", map);
+	return rc < 0 ? rc : io_write_setting(AT_FDCWD, "/proc/self/gid_map", map);
+}
+
+static int drop_privilege(void *state)
+{
+	(void)state;
+	int rc = confine_drop_capabilities();
+	return rc < 0 ? rc : or_errno(prctl(PR_SET_DUMPABLE, 0));
+}
+
+/* The process tier's policy, so that code meets the same refusals, and less of gVisor. */
+static int load_filters(void *state)
+{
+	const struct guest_plan *plan = &((struct guest *)state)->plan;
+	int rc = 0;
+	for (size_t i = 0; rc == 0 && i < GUEST_FILTER_COUNT; i++)
+		rc = confine_load_filter(
+			(struct span){ plan->filters[i].program, plan->filters[i].size });
+	return rc;
+}
+
+static int mend_stat(void *state)
+{
+	(void)state;
+	struct statx info;
+	if (statx(AT_FDCWD, "/", AT_NO_AUTOMOUNT, STATX_MODE, &info) == 0 || errno != EINVAL)
+		return 0;
+	return or_errno(setenv("LD_PRELOAD", AGENT_GUEST_DIR "/lib/automount.so", 1));
+}
+
+static _Noreturn void become_worker(const struct pool_settings *pool, int socket_fd)
+{
+	if (setpgid(0, 0) == 0 && dup2(socket_fd, STAGE_FD) >= 0 &&
+	    fcntl(STAGE_FD, F_SETFD, 0) == 0)
+		execl(pool->interpreter, pool->interpreter, AGENT_GUEST_DIR "/python/runner.py",
+		      "staged", pool->preload, NULL);
+	log_error("cannot execute %s: %s", pool->interpreter, strerror(errno));
+	_exit(EXIT_FAILURE);
+}
+
+static int start_worker(void *state)
+{
+	struct guest *guest = state;
+	int pair[2];
+	if (guest->plan.pool.runtime != RUNTIME_PYTHON)
+		return 0;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return -errno;
+	AUTO_CLOSE int theirs = pair[1];
+	guest->stage_fd = pair[0];
+
+	/* The agent knows a worker that it did not start by its pid. */
+	for (;;) {
+		pid_t pid = fork();
+		if (pid == 0 && getpid() == AGENT_FORKED_WORKER_PID)
+			become_worker(&guest->plan.pool, theirs);
+		if (pid == 0)
+			_exit(EXIT_SUCCESS);
+		if (pid == AGENT_FORKED_WORKER_PID)
+			return 0;
+		if (pid < 0 || waitpid(pid, NULL, 0) < 0)
+			return -errno;
+		if (pid > AGENT_FORKED_WORKER_PID)
+			return -ESRCH;
+	}
+}
+
+static int report_staged(void *state)
+{
+	struct guest *guest = state;
+	if (guest->stage_fd >= 0 &&
+	    io_read_all(guest->stage_fd, &guest->staged, sizeof guest->staged) < 0)
+		_exit(EXIT_FAILURE); /* the interpreter has said why */
+	return io_write_all(guest->holder_fd, &guest->staged, sizeof guest->staged);
+}
+
+static int take_channels(void *state)
+{
+	struct guest *guest = state;
+	char byte;
+	size_t count = 0;
+	ssize_t size = io_receive_fds(guest->holder_fd, &byte, 1, guest->fds, &count);
+	if (size < 0)
+		return (int)size;
+	if (count < GUEST_RUNTIME)
+		return -EBADMSG;
+	if (count == GUEST_RUNTIME)
+		guest->fds[GUEST_RUNTIME] = -1;
+
+	int rc = 0;
+	for (size_t i = 0; rc == 0 && i < count; i++)
+		rc = io_set_nonblocking(guest->fds[i], false);
+	if (rc < 0 || guest->stage_fd < 0)
+		return rc;
+	rc = io_send_fds(guest->stage_fd, &byte, 1, guest->fds + GUEST_STDOUT,
+			 GUEST_FD_COUNT - GUEST_STDOUT);
+	fd_close(&guest->fds[GUEST_RUNTIME]);
+	fd_close(&guest->stage_fd);
+	return rc;
+}
+
+static int leave_holder(void *state)
+{
+	struct guest *guest = state;
+	sigset_t children;
+	sigemptyset(&children);
+	sigaddset(&children, SIGCHLD);
+	if (sigprocmask(SIG_SETMASK, &children, NULL) < 0 ||
+	    dup2(guest->fds[GUEST_STDOUT], STDOUT_FILENO) < 0 ||
+	    dup2(guest->fds[GUEST_STDERR], STDERR_FILENO) < 0)
+		return -errno;
+	fd_close(&guest->fds[GUEST_STDOUT]);
+	fd_close(&guest->fds[GUEST_STDERR]);
+	int rc = io_write_all(guest->holder_fd, "", 1);
+	fd_close(&guest->holder_fd);
+	return rc;
+}
+
+static const struct confine_step steps[] = {
+	{ "read-plan", read_plan },
+	{ "enter-user-namespace", enter_user_namespace },
+	{ "drop-privilege", drop_privilege },
+	{ "load-filters", load_filters }, /* forbids the steps above */
+	{ "mend-stat", mend_stat },
+	{ "start-worker", start_worker }, /* so `preload` runs fully confined */
+	{ "report-staged", report_staged },
+	{ "take-channels", take_channels }, /* a restored sandbox wakes here */
+	{ "leave-holder", leave_holder },
+};
+
+void guest_serve(void)
+{
+	static struct guest guest = { .stage_fd = -1 };
+	char why[128];
+	if (confine_take_steps(steps, ARRAY_LEN(steps), &guest, why, sizeof why) < 0) {
+		log_error("%s", why);
+		_exit(EXIT_FAILURE);
+	}
+	agent_run(&(struct agent_setup){
+		.pool = &guest.plan.pool,
+		.channel_fd = guest.fds[GUEST_AGENT],
+		.runtime_fd = guest.fds[GUEST_RUNTIME],
+		.forked_worker = guest.plan.pool.runtime == RUNTIME_PYTHON,
+	});
+}
