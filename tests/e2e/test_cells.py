@@ -35,6 +35,7 @@ def pictures(result):
     ("1;", None), ("'é' ; # quiet", None), ("1 # not quiet;", "1"), ("';'", "';'"),
     ("if True:\n    1", None), ("(1,\n 2)\r\n\r\n", "(1, 2)"), ("\ufeff3", "3"),
     ("'''\n!kept\n%matplotlib\n'''", repr("\n!kept\n%matplotlib\n")), ("__name__", "'__main__'"),
+    ("\n    if True:\n        x = 4\n    x", "4"), ("  # note\nif True:\n  x = 5\nx", "5"),
 ])
 def test_the_value_is_the_last_expression(lease, code, value):
     assert lease.value(code) == value
@@ -109,7 +110,7 @@ def test_an_error_has_source_lines_from_every_cell_and_no_frame_of_ours(lease):
     ("exit()", "SystemExit", "exit()"), ("import sys; sys.exit(3)", "SystemExit", "SystemExit: 3"),
     ("kept = 0\n1 +* 2", "SyntaxError", "1 +* 2"), ("return 1", "SyntaxError", "outside function"),
     ("def f(): f()\nf()", "RecursionError", "repeated"), (b"'\xff'", "UnicodeDecodeError", "0xff"),
-    ("class E(Exception):\n    def __str__(self): 1 / 0\nraise E", "E", "raise E"),
+    ("class E(Exception):\n    def __str__(self): exit()\nraise E", "E", "raise E"),
     ("raise ValueError('\\udc80' + 'x' * (3 << 20))", "ValueError", "left out"),
 ])
 def test_state_survives_any_exception(lease, code, name, said):
@@ -123,6 +124,7 @@ def test_await_and_asyncio_run(lease):
     lease.ok("import asyncio\nasync def later(n):\n    await asyncio.sleep(0.01)\n    return n")
     assert lease.value("task = asyncio.create_task(later(1))\nawait later(2)") == "2"
     assert lease.value("asyncio.run(later(3))") == "3"
+    assert lease.value("await later(1), asyncio.run(later(2)), await later(3)") == "(1, 2, 3)"
     assert lease.value("first = await task\nfirst") == "1"
     assert lease.value("pending = later(4); pending").startswith("<coroutine")
     error = lease.raised("await pending\n1 / 0")

@@ -26,7 +26,7 @@ class Compiler:
         self._count += 1
         name = f"<cell {self._count}>"
         text = source.decode().removeprefix("\ufeff")
-        lines = io.StringIO(text, newline=None).readlines()
+        lines = _dedent(io.StringIO(text, newline=None).readlines())
         if lines and not lines[-1].endswith("\n"):
             lines[-1] += "\n"
         linecache.cache[name] = (len(text), None, lines, name)
@@ -56,6 +56,16 @@ class Compiler:
             except SyntaxError as error:
                 if not _replace_escape(lines, (error.lineno or 0) - 1):
                     raise
+
+
+def _dedent(lines: list[str]) -> list[str]:
+    """A cell may be indented as a whole, as one that is pasted from a function is."""
+    for first in lines:
+        code = first.lstrip(" \t")
+        if not code.startswith(("#", "\n")):
+            indent = first[:len(first) - len(code)]
+            return [line.removeprefix(indent) for line in lines] if indent else lines
+    return lines
 
 
 def _ends_with_semicolon(statement: ast.stmt, lines: list[str]) -> bool:

@@ -13,13 +13,13 @@ def describe(error: BaseException) -> list[bytes]:
     name = type(error).__name__
     try:
         message = str(error)
-    except Exception:
+    except BaseException:
         message = "<exception str() failed>"
     try:
         report = traceback.TracebackException(type(error), error, error.__traceback__)
         _drop_our_frames(report)
         text = "".join(report.format())
-    except Exception:
+    except BaseException:
         text = f"{name}: {message}\n"
     return [_shorten(field).encode(errors="backslashreplace") for field in (name, message, text)]
 
