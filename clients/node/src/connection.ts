@@ -15,7 +15,7 @@ type Addressed<T> = [T & { request: number }];
 type Message =
   | [kind: 0, id: number, method: string, params: Addressed<ToolRequest>]
   | [kind: 1, id: number, error: WireError | null, reply: unknown]
-  | [kind: 2, method: string, params: Addressed<WireOutput>];
+  | [kind: 2, method: string, params: Addressed<WireOutput & WireError>];
 
 /** Hears of one request. None of these may throw. */
 export interface Listener {
@@ -140,6 +140,7 @@ export class Connection {
     } else if (message[0] === 2) {
       const [, method, [params]] = message;
       if (method === "output") this.#listeners.get(params.request)?.output?.(params);
+      if (method === "closing") this.close(`the daemon closed the connection: ${params.message}`);
     } else {
       const [, id, method, [params]] = message;
       const listener = method === "tool" ? this.#listeners.get(params.request) : undefined;

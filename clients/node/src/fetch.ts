@@ -4,7 +4,7 @@ import { isUtf8 } from "node:buffer";
 import { lookup } from "node:dns";
 import http, { type IncomingMessage } from "node:http";
 import https from "node:https";
-import { BlockList, type LookupFunction } from "node:net";
+import { BlockList, isIPv4, type LookupFunction } from "node:net";
 
 import { kindOf, ToolError } from "./errors.js";
 import type { Tool } from "./tools.js";
@@ -45,14 +45,18 @@ const NOT_PUBLIC_IPV6 = blockList("ipv6", [
   "::/3", "4000::/2", "8000::/1", "2001::/23", "2001:db8::/32", "2002::/16",
 ]);
 
+export function isPublic(address: string): boolean {
+  return isIPv4(address)
+    ? !NOT_PUBLIC_IPV4.check(address, "ipv4") : !NOT_PUBLIC_IPV6.check(address, "ipv6");
+}
+
 /** The connection uses the very addresses that are checked, so a second look-up cannot differ. */
 const lookupPublic: LookupFunction = (host, options, callback) => {
   lookup(host, { ...options, all: true }, (error, found) => {
     const first = error ? undefined : found[0];
     if (!first) {
       callback(error ?? new ToolError(`${host} has no address`), "");
-    } else if (found.some(({ address, family }) => family === 4
-      ? NOT_PUBLIC_IPV4.check(address, "ipv4") : NOT_PUBLIC_IPV6.check(address, "ipv6"))) {
+    } else if (!found.every(({ address }) => isPublic(address))) {
       callback(new ToolError(`${host} has a private address`), "");
     } else {
       callback(null, options.all ? found : first.address, first.family);
@@ -66,7 +70,7 @@ function parseUrl(text: string, base?: URL): URL | undefined {
   return fit ? url : undefined;
 }
 
-function parseRule(entry: string): Policy["rules"][number] {
+export function parseRule(entry: string): Policy["rules"][number] {
   const text = entry.includes("://") ? entry : `https://${entry}`;
   const plain = text.replace("://*.", "://");
   const origin = parseUrl(plain);
@@ -76,7 +80,7 @@ function parseRule(entry: string): Policy["rules"][number] {
   return { origin, subdomains: plain !== text };
 }
 
-function check({ rules }: Policy, text: string, base?: URL): URL {
+export function check({ rules }: Pick<Policy, "rules">, text: string, base?: URL): URL {
   const url = parseUrl(text, base);
   if (!url) {
     throw new ToolError("cannot fetch that URL: it must be http or https, with no user name");

@@ -215,6 +215,8 @@ class Connection:
             _, id, error, reply = message
             event = Event("error", error_from_wire(error)) if error else Event("reply", reply)
         elif message[0] == _NOTIFICATION:
+            if message[1] == "closing":
+                self.close(f"the daemon closed the connection: {message[2][0]['message']}")
             if message[1] != "output":
                 return
             id, event = message[2][0]["request"], Event("output", message[2][0])

@@ -94,12 +94,12 @@ class _Fetcher(NamedTuple):
                 if body is not None:
                     return _describe(url, response, body)
                 url = urljoin(url, response.headers["Location"])
-        except ValueError as error:
-            raise ToolError(f"cannot fetch that URL: {error}") from None
         except (OSError, http.client.HTTPException) as error:
             late = time.monotonic() >= deadline
             reason = f"it took more than {self.timeout_ms} ms" if late else type(error).__name__
             raise ToolError(f"the fetch failed: {reason}") from None
+        except ValueError as error:
+            raise ToolError(f"cannot fetch that URL: {error}") from None
         raise ToolError(f"more than {self.max_redirects} redirects")
 
     def _check(self, url: str) -> _Origin:
