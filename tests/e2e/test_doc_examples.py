@@ -5,13 +5,15 @@ import pytest
 
 from client_packages import NODE_PACKAGE, PYTHON_SOURCE, need_node_package
 from examples import examples
-from harness import BUILD, SANDPOOL
+from harness import BUILD, REPO, SANDPOOL
 
 PAGES = ["README.md", "docs/python.md", "docs/node.md"]
+# A missing page fails its own test below, and does not stop the collection of all the others.
+EXAMPLES = [one for page in PAGES if (REPO / page).exists() for one in examples(page)]
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("example", [one for page in PAGES for one in examples(page)], ids=str)
+@pytest.mark.parametrize("example", EXAMPLES, ids=str)
 def test_example(example, daemon, tmp_path):
     if example.language == "js":
         need_node_package()
