@@ -1,4 +1,4 @@
-/* sandpool http's child, which may be root. It never sees a request, a token or a reply. */
+/* sandpool http's child, which may be root. It never sees a request or a reply. */
 #include "clients/http/dialer.h"
 
 #include "base/io.h"

@@ -206,6 +206,11 @@ static void on_hang_up(void *context)
 		evhttp_request_free(exchange->request);
 	exchange->request = NULL;
 	exchange->peer = NULL;
+	if (strcmp(exchange->method, "hello") == 0) {
+		/* Nothing has begun, and waiting on a stalled daemon would pile links up. */
+		exchange_free(exchange);
+		return;
+	}
 	async_link_pause(exchange->link->wire, false);
 	async_link_cancel(exchange->link->wire, &exchange->call);
 }

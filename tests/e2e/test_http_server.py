@@ -53,6 +53,23 @@ def status(door, headers):
     return door.request("POST", "/v1/run", JOB, headers).status
 
 
+@contextlib.contextmanager
+def stalled(daemon):
+    poolmgr = daemon.pid("poolmgr")
+    os.kill(poolmgr, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(poolmgr, signal.SIGCONT)
+
+
+def hang_up(connection):
+    """Returns once the server has noticed."""
+    connection.sock.shutdown(socket.SHUT_WR)
+    assert connection.sock.recv(1) == b""
+    connection.close()
+
+
 def is_closed(connection):
     try:
         return bool(select.select([connection], [], [], 0)[0]) and not connection.recv(1)
@@ -172,17 +189,21 @@ def test_a_lease_granted_after_its_client_left_is_released(start_door, daemon):
     door = start_door()
     daemon.wait_for_stock()
     released = len(daemon.audit(event="release"))
-    poolmgr = daemon.pid("poolmgr")
     door.ok("GET", "/v1/hello")  # leaves a link ready, so the next request is sent at once
-    os.kill(poolmgr, signal.SIGSTOP)
-    try:
-        connection = door.send("POST", "/v1/leases")
-        connection.sock.shutdown(socket.SHUT_WR)
-        assert connection.sock.recv(1) == b""
-    finally:
-        os.kill(poolmgr, signal.SIGCONT)
+    with stalled(daemon):
+        hang_up(door.send("POST", "/v1/leases"))
     wait_until(lambda: len(daemon.audit(event="release")) > released, "the release")
     wait_for_leased(daemon, 0)
+
+
+def test_clients_that_give_up_on_a_stalled_daemon_leave_nothing_open(start_door, daemon):
+    door = start_door()
+    descriptors = Path(f"/proc/{door.process.pid}/fd")
+    before = len(os.listdir(descriptors))
+    with stalled(daemon):
+        for _ in range(5):
+            hang_up(door.send("POST", "/v1/run", JOB))
+        wait_until(lambda: len(os.listdir(descriptors)) == before, "its links to close")
 
 
 def test_a_client_that_stops_reading_a_stream_is_dropped(start_door, daemon):
@@ -207,7 +228,8 @@ def test_sizes_are_limited(start_door):
     door = start_door("--max-body", "1KiB")
     assert door.request("POST", "/v1/run", {"code": "#" * 1000}).status == 200
     assert door.request("POST", "/v1/run", {"code": "#" * 100000}).status == 413
-    assert status(door, {**door.headers, "X-Padding": "x" * 40000}) in (400, 413)
+    padded = {**door.headers, "X-Padding": "x" * 40000}
+    assert door.request("GET", "/v1/hello", headers=padded).status in (400, 413)
 
 
 def test_unfinished_bodies_cannot_fill_its_memory(start_door):
