@@ -84,11 +84,15 @@ static json_t *describe_process(void)
 	json_t *variables = json_array();
 	for (char **entry = environ; *entry; entry++)
 		append(variables, json_string(*entry));
-	/* Init needs no capability to map its own uid, and so is given none. */
-	return json_pack("{s[ss] so ss s{sisi} s{} sb s[{sssisi}]}", "args", GUEST_INIT_PATH,
-			 GUEST_ROLE, "env", variables, "cwd", AGENT_WORK_DIR, "user", "uid", 0,
-			 "gid", 0, "capabilities", "noNewPrivileges", true, "rlimits", "type",
-			 "RLIMIT_NOFILE", "soft", 1024, "hard", 4096);
+	/* In gVisor's kernel, for init's first steps: giving /dev away, and mapping root's uid. */
+	json_t *granted = json_pack("[ss]", "CAP_CHOWN", "CAP_SETFCAP");
+	json_t *capabilities = json_pack("{sO sO so}", "bounding", granted, "permitted", granted,
+					 "effective", granted);
+	json_t *limits =
+		json_pack("[{ss si si}]", "type", "RLIMIT_NOFILE", "soft", 1024, "hard", 4096);
+	return json_pack("{s[ss] so ss s{sisi} so sb so}", "args", GUEST_INIT_PATH, GUEST_ROLE,
+			 "env", variables, "cwd", AGENT_WORK_DIR, "user", "uid", 0, "gid", 0,
+			 "capabilities", capabilities, "noNewPrivileges", true, "rlimits", limits);
 }
 
 /* The OCI runtime specification, which is the same for every sandbox. The caller frees it. */

@@ -18,9 +18,9 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-/* Where staged.py finds its socket to init. */
 enum {
-	STAGE_FD = 3
+	STAGE_FD = 3, /* where staged.py finds its socket to init */
+	NOBODY = 65534
 };
 
 struct guest {
@@ -44,6 +44,19 @@ static int read_plan(void *state)
 	return rc < 0 ? rc : io_read_all(guest->holder_fd, &guest->plan, sizeof guest->plan);
 }
 
+/* gVisor's /dev is a tmpfs with no cap, and root's: the code would own it. */
+static int close_dev(void *state)
+{
+	(void)state;
+	static const char *const unwanted[] = { "/dev/fuse", "/dev/net/tun", "/dev/net" };
+	for (size_t i = 0; i < ARRAY_LEN(unwanted); i++)
+		if (remove(unwanted[i]) < 0 && errno != ENOENT)
+			return -errno;
+	if (chmod("/dev", 0755) < 0)
+		return -errno;
+	return or_errno(chown("/dev", NOBODY, NOBODY));
+}
+
 /* The gofer has one uid to give files, root's, so the code's uid is another name for that one. */
 static int enter_user_namespace(void *state)
 {
@@ -52,7 +65,9 @@ static int enter_user_namespace(void *state)
 	(void)snprintf(map, sizeof map, "%d 0 1\n", ENVIRONMENT_UID);
 	if (unshare(CLONE_NEWUSER) < 0)
 		return -errno;
-	int rc = io_write_setting(AT_FDCWD, "/proc/self/uid_map", map);
+	int rc = io_write_setting(AT_FDCWD, "/proc/self/setgroups", "deny");
+	if (rc == 0 || rc == -ENOENT)
+		rc = io_write_setting(AT_FDCWD, "/proc/self/uid_map", map);
 	return rc < 0 ? rc : io_write_setting(AT_FDCWD, "/proc/self/gid_map", map);
 }
 
@@ -173,6 +188,7 @@ static int leave_holder(void *state)
 
 static const struct confine_step steps[] = {
 	{ "read-plan", read_plan },
+	{ "close-dev", close_dev },
 	{ "enter-user-namespace", enter_user_namespace },
 	{ "drop-privilege", drop_privilege },
 	{ "load-filters", load_filters }, /* forbids the steps above */
