@@ -18,31 +18,11 @@ enum {
 	FRESH_RUN_BYTES = 12288
 };
 
-struct run {
-	uintptr_t start;
-	size_t size;
-	int advice;
-};
-
-static void add_page(struct buf *plan, struct run *run, struct run page)
-{
-	if (run->start + run->size == page.start && run->advice == page.advice) {
-		run->size += page.size;
-		return;
-	}
-	if (run->size > 0)
-		buf_append(plan, run, sizeof *run);
-	*run = page;
-}
-
-static void record_region(int pagemap_fd, uintptr_t start, uintptr_t end, bool writable,
+static void record_region(int pagemap_fd, uint64_t start, uint64_t end, bool writable,
 			  struct buf *plan)
 {
 	const size_t page_bytes = (size_t)getpagesize();
 	const uint64_t wanted = PAGE_PRESENT | (writable ? PAGE_EXCLUSIVE : PAGE_OF_FILE);
-	const uint64_t mask = wanted | PAGE_OF_FILE;
-	const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-	struct run run = { 0 };
 
 	while (start < end) {
 		uint64_t entries[ENTRIES_AT_ONCE];
@@ -50,12 +30,11 @@ static void record_region(int pagemap_fd, uintptr_t start, uintptr_t end, bool w
 		off_t offset = (off_t)(start / page_bytes * sizeof *entries);
 		if (pread(pagemap_fd, entries, count * sizeof *entries, offset) !=
 		    (ssize_t)(count * sizeof *entries))
-			break;
+			return;
 		for (size_t i = 0; i < count; i++, start += page_bytes)
-			if ((entries[i] & mask) == wanted)
-				add_page(plan, &run, (struct run){ start, page_bytes, advice });
+			if ((entries[i] & (wanted | PAGE_OF_FILE)) == wanted)
+				buf_append(plan, &(uint64_t){ start | writable }, sizeof(uint64_t));
 	}
-	add_page(plan, &run, (struct run){ 0 });
 }
 
 int pages_record(struct buf *plan)
@@ -67,8 +46,8 @@ int pages_record(struct buf *plan)
 	char *rest = rc < 0 ? NULL : maps.data;
 
 	for (char *line; (line = strsep(&rest, "\n")) && *line;) {
-		uintptr_t start = strtoull(line, &line, 16);
-		uintptr_t end = strtoull(line + 1, &line, 16);
+		uint64_t start = strtoull(line, &line, 16);
+		uint64_t end = strtoull(line + 1, &line, 16);
 		const char *mode = line + 1;
 		if (mode[0] == 'r' && mode[3] == 'p' && end - start <= MAX_REGION_BYTES)
 			record_region(pagemap, start, end, mode[1] == 'w', plan);
@@ -76,15 +55,30 @@ int pages_record(struct buf *plan)
 	return rc;
 }
 
+static void populate_run(uint64_t first, size_t size)
+{
+	/* It fails, harmlessly, for memory that only the recording fork mapped. */
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	(void)madvise((void *)(first & ~UINT64_C(1)), size,
+		      first & 1 ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+}
+
 void pages_populate(struct span plan)
 {
-	for (size_t at = 0; at + sizeof(struct run) <= plan.size; at += sizeof(struct run)) {
-		struct run run;
-		memcpy(&run, plan.data + at, sizeof run);
-		/* It fails, harmlessly, for memory that only the recording fork mapped. */
-		(void)madvise((void *)run.start, run.size,
-			      run.advice); /* NOLINT(performance-no-int-to-ptr) */
+	const size_t page_bytes = (size_t)getpagesize();
+	uint64_t first = 0;
+	size_t size = 0;
+	for (size_t at = 0; at + sizeof first <= plan.size; at += sizeof first) {
+		uint64_t page;
+		memcpy(&page, plan.data + at, sizeof page);
+		if (page != first + size) {
+			populate_run(first, size);
+			first = page;
+			size = 0;
+		}
+		size += page_bytes;
 	}
+	populate_run(first, size);
 }
 
 /* Allocates until the blocks come one after another, which means that they are fresh. */

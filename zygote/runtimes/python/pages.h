@@ -4,9 +4,13 @@
 
 #include "base/bytes.h"
 
-/* In a fork: appends the runs of pages that it has copied or mapped since. Returns -errno. */
+/*
+ * In a fork: appends the pages that it has faulted on, each as a uint64_t address, plus 1 if it
+ * was copied and not merely mapped. Returns -errno.
+ */
 int pages_record(struct buf *plan);
-/* In another fork of the same process: copies and maps those runs, for less than the faults cost.
+/* In another fork of the same process: copies and maps such pages, in rising order, for less than
+ * the faults cost.
  */
 void pages_populate(struct span plan);
 /*

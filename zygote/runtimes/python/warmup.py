@@ -2,12 +2,13 @@
 
 After a fork each page is copied when it is first written, and those faults are most of a small
 job's time. So a waiting worker runs a fixed program along the path that a real one will take.
-The programs for preloaded libraries are too slow for that: one throwaway fork runs them, and each
-worker copies the pages that it did.
+The programs for preloaded libraries are too slow for that: throwaway forks run them, and each
+worker copies the pages that most of them did.
 """
 
 from __future__ import annotations
 
+import collections
 import gc
 import os
 import sys
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 FRAME_JOB = 8
 SPECIALIZING_ROUNDS = 12
+# What each waiting worker may spend on copies. Past this, few jobs need the pages.
+COPY_BUDGET_BYTES = 5 << 20
 
 # What short programs import most. Each would take longer to import than such a program runs.
 _COMMON_MODULES = (
@@ -55,13 +58,21 @@ grid = numpy.arange(12.0).reshape(3, 4)
 print(grid @ grid.T, numpy.sort(grid[grid > 2]).mean(), numpy.array([3, 1]).sum())
 '''
 
-_PANDAS = b'''
+_TRIPS = b'''
+import pandas
+trips = pandas.DataFrame({"city": ["Oslo", "Lima", "Oslo"], "km": [4, 7, 2], "fare": [9.5, 3, 6]})
+'''
+_GROUPING = _TRIPS + b'''
+print(trips.groupby("city")["km"].sum(), trips[trips.km > 2].fare.mean())
+'''
+_JOINING = _TRIPS + b'''
+rates = pandas.DataFrame({"city": ["Lima", "Oslo"], "tax": [18, 25]})
+print(trips.merge(rates, on="city").sort_values("km"))
+'''
+_READING = b'''
 import io, pandas
 trips = pandas.read_csv(io.StringIO("city,km,fare\\nOslo,4,9.5\\nLima,7,3.0\\nOslo,2,6.5\\n"))
-rates = pandas.DataFrame({"city": ["Lima", "Oslo"], "tax": [18, 25]})
-both = trips.merge(rates, on="city").sort_values("km")
-print(both.groupby("city")["km"].sum(), both[both.km > 2].fare.mean())
-print(both.describe().loc["max"].to_dict(), both)
+print(trips.describe().loc["max"].to_dict())
 '''
 
 # Too slow to repeat in each worker, but it loads fonts and lazy modules for them all.
@@ -76,7 +87,7 @@ import matplotlib.font_manager as fonts
 fonts._get_font.cache_clear()  # or each worker would close these files itself
 '''
 
-_LIBRARIES = (("numpy", _NUMPY), ("pandas", _PANDAS))
+_LIBRARIES = (("pandas", _GROUPING), ("pandas", _JOINING), ("pandas", _READING), ("numpy", _NUMPY))
 
 
 def _job_frame(source: bytes) -> bytes:
@@ -109,27 +120,42 @@ def prepare_template() -> list[bytes]:
             if name in sys.modules and _exercise(source, SPECIALIZING_ROUNDS)]
 
 
-def plan_pages(programs: list[bytes]) -> bytes:
-    """Which pages the programs fault on, in a fork of the template as it is now."""
-    if not programs:
-        return b""
+def _in_a_fork(work: Callable[[], bytes]) -> bytes:
     reader, writer = os.pipe()
     child = os.fork()
     if child == 0:
         try:
-            for source in programs:
-                _exercise(source, 1)
-            gc.collect()
-            plan = native.record_pages()
+            outcome = work()
             with open(writer, "wb") as pipe:
-                pipe.write(plan)
+                pipe.write(outcome)
         finally:
             os._exit(0)
     os.close(writer)
-    with open(reader, "rb") as source_pipe:
-        plan = source_pipe.read()
+    with open(reader, "rb") as answer:
+        outcome = answer.read()
     os.waitpid(child, 0)
-    return plan
+    return outcome
+
+
+def _choose_pages(programs: list[bytes]) -> bytes:
+    def record() -> bytes:
+        _exercise(source, 1)
+        gc.collect()
+        return native.record_pages()
+
+    records = []
+    for source in programs:
+        records.append(_in_a_fork(record))
+    uses = collections.Counter(page for pages in records for page in memoryview(pages).cast("Q"))
+    copied = [page for page, _ in uses.most_common() if page & 1]
+    chosen = copied[:COPY_BUDGET_BYTES // os.sysconf("SC_PAGESIZE")]
+    chosen += [page for page in uses if not page & 1]
+    return b"".join(page.to_bytes(8, sys.byteorder) for page in sorted(chosen))
+
+
+def plan_pages(programs: list[bytes]) -> bytes:
+    """Worked out in a fork, so that the template's heap stays as it was recorded."""
+    return _in_a_fork(lambda: _choose_pages(programs)) if programs else b""
 
 
 def rehearse() -> native.Programs:
