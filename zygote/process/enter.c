@@ -4,124 +4,16 @@
  * sandbox has no library, no host environment and no privilege outside its own pool.
  */
 #include "base/io.h"
-#include "base/text.h"
 #include "zygote/confine.h"
 #include "zygote/environment.h"
 #include "zygote/filter.h"
+#include "zygote/leave.h"
 #include "zygote/process/pool.h"
 #include "zygote/report.h"
 #include "zygote/root.h"
 #include "zygote/tier.h"
 
 #include <fcntl.h>
-#include <grp.h>
-#include <linux/securebits.h>
-#include <sched.h>
-#include <signal.h>
-#include <sys/mount.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-
-/* The kernel charges inotify up to the pool's owner, so each sandbox gets a small share. */
-static const char *const quotas[][2] = {
-	{ "/proc/sys/user/max_inotify_instances", "4" },
-	{ "/proc/sys/user/max_inotify_watches", "1024" },
-};
-
-static void forbid_core_dumps(void)
-{
-	if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) == 0)
-		return;
-	/* The hard limit is 0, which stops core files but not a helper. */
-	AUTO_BUF struct buf pattern = { 0 };
-	require(io_read_file(AT_FDCWD, "/proc/sys/kernel/core_pattern", KIB, &pattern),
-		"read core_pattern");
-	if (pattern.data[0] == '|')
-		report_broken("with a hard core limit of 0, a crash would reach the host's "
-			      "core-dump helper: "
-			      "start sandpool with `ulimit -Hc 1` or more, or LimitCORE=1");
-}
-
-static void enter_root(void)
-{
-	/* A user namespace may mount a proc only while a whole one is in view. Each cell covers it.
-	 */
-	require(or_errno(mount("proc", ROOT_STAGE "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC,
-			       NULL)),
-		"mount /proc");
-	require(or_errno(chdir(ROOT_STAGE)), "enter the new root");
-	require(or_errno(syscall(SYS_pivot_root, ".", ".")), "pivot to the new root");
-	require(or_errno(umount2(".", MNT_DETACH)), "detach the host's root");
-	require(or_errno(chdir("/")), "enter the new root");
-}
-
-/* In a child: makes a user namespace as `owner`, and stops so that the parent can take it. */
-static _Noreturn void offer_user_namespace(uid_t owner, gid_t group)
-{
-	/* Capabilities are kept across the change of uid, for hosts that ask for them here. */
-	if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0 || setegid(group) < 0 ||
-	    seteuid(owner) < 0 || unshare(CLONE_NEWUSER) < 0)
-		_exit(errno);
-	(void)raise(SIGSTOP);
-	_exit(0);
-}
-
-/*
- * The namespace maps only the pool's own uids. poolmgr's uid owns it, which is what lets poolmgr
- * and the scrubber kill these sandboxes and resize their scratch with no privilege on the host.
- */
-static void enter_user_namespace(const struct zygote_launch *launch)
-{
-	pid_t child = require(or_errno(fork()), "fork");
-	if (child == 0)
-		offer_user_namespace(launch->manager_uid, launch->manager_gid);
-	int status;
-	require(or_errno(waitpid(child, &status, WUNTRACED)), "wait for a user namespace");
-	if (!WIFSTOPPED(status))
-		require(WIFEXITED(status) ? -WEXITSTATUS(status) : -ECHILD,
-			"make a user namespace");
-
-	char text[64];
-	(void)text_format(text, sizeof text, "/proc/%d", child);
-	AUTO_CLOSE int proc = require(or_errno(open(text, O_PATH | O_CLOEXEC)), "open %s", text);
-	(void)text_format(text, sizeof text, "0 %u %u", launch->first_uid,
-			  (unsigned)launch->pool.max + 1);
-	require(io_write_setting(proc, "uid_map", text), "map the uids \"%s\": check `uid_range`",
-		text);
-	require(io_write_setting(proc, "gid_map", text), "map the gids \"%s\": check `uid_range`",
-		text);
-	AUTO_CLOSE int namespace = require(or_errno(openat(proc, "ns/user", O_RDONLY | O_CLOEXEC)),
-					   "open the user namespace");
-	(void)kill(child, SIGKILL);
-	(void)waitpid(child, NULL, 0);
-
-	require(or_errno(setgroups(0, NULL)), "drop the groups");
-	require(or_errno(setns(namespace, CLONE_NEWUSER)), "enter the user namespace");
-	require(confine_become(0), "take the pool's uid");
-}
-
-static void leave_host(const struct zygote_launch *launch)
-{
-	/* A protected daemon must not pass its protection on. Only lowering this needs privilege.
-	 */
-	require(io_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "0"), "reset the OOM score");
-	if (!launch->rootless)
-		enter_user_namespace(launch);
-	require(or_errno(unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)),
-		"make the pool's namespaces");
-	require(or_errno(sethostname(ENVIRONMENT_HOSTNAME, strlen(ENVIRONMENT_HOSTNAME))),
-		"set the host name");
-	require(or_errno(setdomainname("", 0)), "clear the domain name");
-	/* Rootless, all sandboxes are one uid: a share each cannot be had. */
-	for (size_t i = 0; !launch->rootless && i < ARRAY_LEN(quotas); i++) {
-		int rc = io_write_setting(AT_FDCWD, quotas[i][0], quotas[i][1]);
-		require(rc == -ENOENT ? 0 : rc, "write %s", quotas[i][0]);
-	}
-	/* After the change of uid, which clears it. */
-	require(or_errno(prctl(PR_SET_PDEATHSIG, SIGKILL)), "tie the zygote to the supervisor");
-}
 
 static void load_filter(enum filter filter)
 {
@@ -168,8 +60,8 @@ void process_tier_serve(struct zygote_launch *launch)
 	root_build(launch, &(struct root_extra){ CONFINE_LOCK_PATH, buf_span(&lock) });
 	handover.launch = *launch;
 
-	forbid_core_dumps();
-	enter_root();
+	leave_core_dumps();
+	leave_root();
 	leave_host(launch);
 	require(environment_install(launch), "set the environment");
 	hand_over(&handover);

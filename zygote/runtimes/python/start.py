@@ -68,6 +68,11 @@ def _serve(role: str, excepthook: warmup.ExceptHook) -> native.Programs:
     hurry = True
     if role == "template":
         hurry = _fork_workers()
+    elif role == "staged":
+        from . import staged
+
+        staged.prepare()
+        hurry = False
     else:
         cell.prepare()
     native.claim_channel()
