@@ -69,7 +69,6 @@ struct tls *tls_new(void)
 	}
 	SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX);
 	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-	SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
 	SSL_CTX_set_cert_verify_callback(context, refuse_certificate, NULL);
 	SSL_CTX_set_psk_use_session_callback(context, offer_key);
 	SSL_CTX_set_psk_find_session_callback(context, find_key);
@@ -99,6 +98,9 @@ struct bufferevent *tls_wrap(struct tls *tls, struct event_base *base, int fd, e
 	SSL *ssl = SSL_new(tls->context);
 	if (!ssl)
 		return NULL;
+	/* A server needs no such check: having no certificate, it can finish only with the key. */
+	if (role == TLS_CLIENT)
+		SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
 
 	/* It takes `ssl` whether or not it succeeds. */
 	struct bufferevent *stream = bufferevent_openssl_socket_new(
