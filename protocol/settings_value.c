@@ -149,9 +149,15 @@ static int check_address(const char *value, struct buf *why)
 
 static int check_command(const char *value, struct buf *why)
 {
-	if (strpbrk(value, "\"'"))
-		return REFUSE(why, "words are split at spaces, and no shell reads quotes: put "
-				   "anything more than \"ruby {file}\" in a script");
+	char open_quote = 0;
+	for (const char *at = value; *at; at++)
+		if (*at == open_quote)
+			open_quote = 0;
+		else if (!open_quote && (*at == '\'' || *at == '"'))
+			open_quote = *at;
+	if (open_quote)
+		return REFUSE(why, "a quote is not closed; a ';' or '#' after a space starts a "
+				   "comment, even inside quotes");
 	return 0;
 }
 

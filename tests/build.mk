@@ -95,7 +95,7 @@ soak: all
 test-soak:
 	@$(AGAIN) soak SOAK_JOBS=3000
 
-test-guest: e2e-needs
+test-guest: all
 	SANDPOOL_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m guest.cgroup2 $(PYTEST_FLAGS)
 
 # The project's own files, with or without git.

@@ -47,7 +47,7 @@ def run_natively(folder, language, code):
     work.mkdir()
     (work / name).write_text(code)
     done = subprocess.run(
-        [interpreter, work / name], input=STDIN, capture_output=True, cwd=work, timeout=PATIENCE,
+        [interpreter, name], input=STDIN, capture_output=True, cwd=work, timeout=PATIENCE,
         env={"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8", "MPLBACKEND": "agg"},
         preexec_fn=default_signals)
     status = done.returncode if done.returncode >= 0 else 128 - done.returncode

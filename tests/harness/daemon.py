@@ -138,9 +138,13 @@ class Daemon:
         return [self.process.pid, *descendants(self.process.pid)]
 
     def pids(self, role):
-        """Those of a role: supervisor, poolmgr, scrubber or zygote, but not a zygote's clones."""
-        found = [pid for pid in self.processes() if program_of(pid) == f"sandpool-{role}"]
-        return [pid for pid in found if parent_of(pid) not in found]
+        """Those of a role: supervisor, poolmgr, scrubber or zygote."""
+        if role == "supervisor":
+            return [self.process.pid]
+        # A zygote that is up has executed sandpool-init.
+        programs = [f"sandpool-{role}", *["sandpool-init"] * (role == "zygote")]
+        return [pid for pid in self.processes()
+                if parent_of(pid) == self.process.pid and program_of(pid) in programs]
 
     def pid(self, role):
         """Waits until a role has exactly one process, and returns it."""

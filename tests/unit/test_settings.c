@@ -185,6 +185,7 @@ static void an_error_names_the_line_and_the_nearest_form(void **state)
 		  "127.0.0.1:9470" },
 		{ "[server]\nuid_range = 0-70000", "a.ini:2: uid_range: uids below 1000" },
 		{ "[fleet]\nredis = http://:hidden@a", "a.ini:2: redis: write redis://[[USER]:" },
+		{ "[pool.a]\ncommand = sh -c 'a ; b'", "a.ini:2: command: a quote is not" },
 		{ "[server]\naudit =", "a.ini:2: audit: the value is missing" },
 		{ "[tenant.a]\npools =", "a.ini:2: pools: name at least one pool" },
 		{ "[tenant.a]\npools = shell, pyhton",
