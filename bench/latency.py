@@ -68,8 +68,10 @@ def _cells(client: Client) -> dict[str, float]:
     lease = client.call("lease")["lease"]
     ours = median_ms(lambda: client.call("exec", lease=lease, code="1 + 1"), 1000)
     client.call("release", lease=lease)
-    with peers.ipykernel("1 + 1") as cell:
-        return {"cell": ours, "cell_ipykernel": median_ms(cell, 200)}
+    with peers.ipykernel() as cell:
+        return {"cell": ours} | {
+            f"{name}_ipykernel": median_ms(functools.partial(cell, code), 100)
+            for name, code in (("cell", "1 + 1"), ("print", PRINT), ("group_by", GROUP_BY))}
 
 
 @contextlib.contextmanager

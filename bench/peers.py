@@ -62,7 +62,7 @@ def runc(code: str) -> Iterator[Callable[[], bytes]]:
 
 
 @contextlib.contextmanager
-def ipykernel(code: str) -> Iterator[Callable[[], object]]:
+def ipykernel() -> Iterator[Callable[[str], object]]:
     """A cell on a kernel that is running already."""
     from jupyter_client.manager import KernelManager
 
@@ -73,7 +73,7 @@ def ipykernel(code: str) -> Iterator[Callable[[], object]]:
         client.start_channels()
         client.wait_for_ready(timeout=60)
         try:
-            yield lambda: client.execute_interactive(code, output_hook=lambda _: None)
+            yield lambda code: client.execute_interactive(code, output_hook=lambda _: None)
         finally:
             client.stop_channels()
             manager.shutdown_kernel(now=True)
