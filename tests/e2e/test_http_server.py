@@ -235,11 +235,13 @@ def test_sizes_are_limited(start_door):
 def test_unfinished_bodies_cannot_fill_its_memory(start_door):
     door = start_door("--max-body", "1MiB")
     with contextlib.ExitStack() as stack:
-        for _ in range(20):
+        senders = [stack.enter_context(door.socket()) for _ in range(20)]
+        for sender in senders:
             with contextlib.suppress(ConnectionError):
-                stack.enter_context(door.socket()).sendall(
+                sender.sendall(
                     b"POST /v1/run HTTP/1.1\r\nContent-Length: 1048576\r\n\r\n" + bytes(1048575))
-        wait_until(lambda: "too many request bytes" in door.log(), "a connection to be closed")
+        wait_until(lambda: any(map(is_closed, senders)), "a connection to be closed")
+        assert "too many request bytes" in door.log()
         assert status(door, door.headers) == 200
 
 
