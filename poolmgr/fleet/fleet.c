@@ -1,7 +1,6 @@
 /* poolmgr, unprivileged. Sets the fleet up, and ties it to the daemon's hooks. */
 #include "poolmgr/fleet/fleet.h"
 
-#include "base/log.h"
 #include "poolmgr/admission.h"
 #include "poolmgr/fleet/client.h"
 #include "poolmgr/fleet/forward.h"
@@ -117,11 +116,8 @@ static int join(struct daemon *daemon)
 int fleet_configure(struct daemon *daemon)
 {
 	const struct fleet_settings *settings = &daemon->settings->fleet;
-	if (!settings->enabled) {
-		if (daemon->fleet)
-			log_warning("fleet: this host stays in the fleet until it is restarted");
+	if (!settings->enabled)
 		return 0;
-	}
 	return daemon->fleet ? apply(daemon->fleet, settings) : join(daemon);
 }
 
