@@ -244,8 +244,20 @@ static void stamp(struct ticket *ticket)
 		pool_note_demand(ticket->pool, ticket->demand, ticket->since_ns);
 }
 
+static void hold(struct call *call, uint64_t bytes)
+{
+	call->queued_bytes = bytes;
+	call->daemon->queued++;
+	call->tenant->queued++;
+	call->daemon->queued_bytes += bytes;
+	call->tenant->queued_bytes += bytes;
+}
+
 int admission_resubmit(struct ticket *ticket)
 {
+	/* It cannot be turned away half done, but it does take room from those that can. */
+	if (ticket->call->queued_bytes == 0)
+		hold(ticket->call, ticket->call->bytes.size);
 	stamp(ticket);
 	return enqueue(ticket);
 }
@@ -301,11 +313,7 @@ int admission_hold(struct call *call, struct refusal *why)
 	if (daemon->queued_bytes + share * tenant->queued_bytes + bytes > server->max_queue_bytes)
 		return refusal_set(why, ERROR_BUSY,
 				   "the queue is full (max_queue_bytes): try again later");
-	call->queued_bytes = bytes;
-	daemon->queued++;
-	tenant->queued++;
-	daemon->queued_bytes += bytes;
-	tenant->queued_bytes += bytes;
+	hold(call, bytes);
 	return 0;
 }
 

@@ -7,6 +7,9 @@
 #include "poolmgr/methods.h"
 #include "poolmgr/teardown.h"
 
+/* For the results of all unfinished batches together. Past it, they are cut as for one reply. */
+#define MAX_BATCHED_BYTES GIB
+
 struct batch {
 	struct ticket ticket;
 	struct limits limits;
@@ -17,7 +20,8 @@ struct batch {
 	bool stopped; /* inputs that have not started are skipped */
 	bool failed;  /* `failure` is the answer to the whole call, or else to each input left */
 	struct refusal failure;
-	uint64_t budget; /* of the reply, past what a bare result for each input takes */
+	uint64_t budget;     /* of the reply, past what a bare result for each input takes */
+	uint64_t held_bytes; /* its share of daemon->batched_bytes */
 	struct buf build, built_files;
 	struct deferred advancing;
 	struct buf entries[]; /* packed; empty for one that was skipped */
@@ -94,6 +98,7 @@ static void advance(struct deferred *deferred)
 	if (!LIST_EMPTY(&batch->jobs))
 		return;
 	reply(batch);
+	ticket->call->daemon->batched_bytes -= batch->held_bytes;
 	for (size_t i = 0; i < batch->count; i++)
 		buf_free(&batch->entries[i]);
 	buf_free(&batch->build);
@@ -108,8 +113,12 @@ static void advance_later(struct batch *batch)
 
 static void keep_result(struct batch *batch, struct buf *entry, struct result *result)
 {
-	uint64_t used = result_pack(entry, result, RESULT_BARE_BYTES + batch->budget);
-	batch->budget -= used - RESULT_BARE_BYTES;
+	struct daemon *daemon = batch->ticket.call->daemon;
+	uint64_t room = min_u64(batch->budget, MAX_BATCHED_BYTES - daemon->batched_bytes);
+	uint64_t used = result_pack(entry, result, RESULT_BARE_BYTES + room) - RESULT_BARE_BYTES;
+	batch->budget -= used;
+	batch->held_bytes += used;
+	daemon->batched_bytes += used;
 }
 
 static bool has_succeeded(const struct result *result)

@@ -120,6 +120,16 @@ static void drop(struct conn *conn, const struct refusal *why)
 	conn_close(conn);
 }
 
+void conn_say_goodbye(struct conn *conn)
+{
+	struct refusal why;
+	refusal_set(&why, ERROR_DRAINING,
+		    "the daemon has stopped; what it left unanswered never started");
+	conn_pack_closing(&conn->out, &why);
+	conn_flush(conn);
+	conn_close(conn);
+}
+
 static void drop_largest(struct daemon *daemon)
 {
 	struct conn *conn, *largest = LIST_FIRST(&daemon->conns);

@@ -75,6 +75,8 @@ void conn_close(struct conn *conn);
 void conn_flush(struct conn *conn);
 /* Appends the notification that says why the daemon is about to close a connection. */
 void conn_pack_closing(struct buf *out, const struct refusal *why);
+/* Closes it at the end of a drain that has answered every call. */
+void conn_say_goodbye(struct conn *conn);
 /* Whether so much is unsent that streamed output should wait. */
 bool conn_is_slow(const struct conn *conn);
 void conn_hold(struct conn *conn);

@@ -90,6 +90,7 @@ struct daemon {
 	uint64_t queued_bytes;   /* the memory that those hold */
 	uint64_t reserved_bytes; /* of memory_budget */
 	uint64_t buffered_bytes; /* half-read requests and unsent replies */
+	uint64_t batched_bytes;  /* results that wait for the rest of their batches */
 	uint64_t last_serial;
 	uint64_t instance; /* random: sets this process's ids apart from all others */
 	uint64_t hash_key; /* random, odd and secret */

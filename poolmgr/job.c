@@ -508,9 +508,12 @@ void job_start(struct job *job)
 	if (!job->failed)
 		send_input(job);
 	/* What a lease's background wrote since its last job is not this one's. */
-	if (job->order.series)
+	if (job->order.series) {
 		sandbox_drain_output(sandbox);
-
+		sandbox_drain_channels(sandbox);
+		if (job->phase == JOB_OVER)
+			return;
+	}
 	if (sandbox->answers_due == 0)
 		launch(job);
 	else if (sandbox_flush(sandbox, SIDE_AGENT) < 0)

@@ -294,6 +294,8 @@ static void advance(struct deferred *deferred)
 		TAILQ_REMOVE(&lease->waiting, next, in_lease);
 		start_turn(lease, next);
 	} else {
+		if (!lease->current)
+			sandbox_shed(lease->sandbox);
 		keep_time(lease);
 	}
 }

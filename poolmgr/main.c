@@ -248,6 +248,9 @@ int main(void)
 		end_turn(&process);
 	}
 	fleet_leave(&process.daemon);
+	while (process.daemon.draining && process.daemon.call_count == 0 &&
+	       !LIST_EMPTY(&process.daemon.conns))
+		conn_say_goodbye(LIST_FIRST(&process.daemon.conns));
 	/* The zygotes end, and their sandboxes with them, as their sockets close. */
 	return EXIT_SUCCESS;
 }

@@ -291,6 +291,19 @@ void sandbox_drain_channels(struct sandbox *sandbox)
 			size = read_channel(sandbox, order[i]);
 }
 
+void sandbox_shed(struct sandbox *sandbox)
+{
+	for (enum side side = 0; side < SIDE_COUNT; side++) {
+		struct buf *in = &sandbox->channels[side].in;
+		if (in->capacity <= 2 * IDLE_MAX_BODY_BYTES)
+			continue;
+		take_frames(sandbox, side);
+		AUTO_BUF struct buf large = *in;
+		*in = (struct buf){ 0 };
+		buf_append(in, large.data, large.size);
+	}
+}
+
 static void on_channel(evutil_socket_t fd, short events, void *context)
 {
 	struct sandbox *sandbox = context;

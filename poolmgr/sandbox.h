@@ -91,3 +91,5 @@ int sandbox_flush(struct sandbox *sandbox, enum side side);
 /* These take what has been written so far, up to a bound; once leased, not by the agent. */
 void sandbox_drain_channels(struct sandbox *sandbox);
 void sandbox_drain_output(struct sandbox *sandbox);
+/* For one that is idle: lets go of a large frame that it began and never finished. */
+void sandbox_shed(struct sandbox *sandbox);
