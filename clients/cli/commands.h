@@ -7,3 +7,4 @@ int serve_main(int argc, char **argv);
 int status_main(int argc, char **argv);
 int top_main(int argc, char **argv);
 int image_main(int argc, char **argv);
+int audit_main(int argc, char **argv);

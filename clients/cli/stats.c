@@ -56,8 +56,15 @@ static void render_host(const struct endpoint *endpoint, const json_t *stats, st
 	add_fact(&table, "state", span_of(is_set(stats, "draining") ? "draining" : "serving"));
 	if (json_object_get(stats, "max_running")) {
 		table_addf(&table, "running:");
-		table_addf(&table, "%lld of %lld", number_at(stats, "running"),
-			   number_at(stats, "max_running"));
+		table_addf(&table, "%lld of %lld, with %lld queued and %lld leases",
+			   number_at(stats, "running"), number_at(stats, "max_running"),
+			   number_at(stats, "queued"), number_at(stats, "leases"));
+	}
+	if (json_object_get(stats, "memory_budget_bytes")) {
+		table_addf(&table, "memory:");
+		table_addf(&table, "%lld of %lld MiB reserved",
+			   number_at(stats, "memory_reserved_bytes") / (json_int_t)MIB,
+			   number_at(stats, "memory_budget_bytes") / (json_int_t)MIB);
 	}
 	struct span cgroups = text_at(stats, "cgroups");
 	add_fact(&table, "cgroups",
@@ -67,6 +74,7 @@ static void render_host(const struct endpoint *endpoint, const json_t *stats, st
 	if (is_set(stats, "rootless"))
 		add_fact(&table, "rootless", span_of("yes: all sandboxes share one host uid"));
 	add_fact(&table, "audit", text_at(stats, "audit"));
+	add_fact(&table, "audit error", text_at(stats, "audit_error"));
 	add_fact(&table, "redis", text_at(stats, "redis"));
 	table_render(&table, out);
 }

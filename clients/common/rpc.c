@@ -75,9 +75,12 @@ int rpc_receive(struct rpc *rpc, int wake_fd)
 		return -EBADMSG;
 
 	int rc = wire_decode((struct span){ rpc->input.data, (size_t)size }, &rpc->message);
-	if (rc == 0)
-		rpc->message_size = (size_t)size;
-	return rc;
+	if (rc < 0)
+		return rc;
+	rpc->message_size = (size_t)size;
+	if (rpc->message.kind == WIRE_NOTIFICATION && span_is(rpc->message.method, "closing"))
+		rpc_log_error(wire_at(rpc->message.params, 0));
+	return 0;
 }
 
 const msgpack_object *rpc_call(struct rpc *rpc)
