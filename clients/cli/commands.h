@@ -8,3 +8,4 @@ int status_main(int argc, char **argv);
 int top_main(int argc, char **argv);
 int image_main(int argc, char **argv);
 int audit_main(int argc, char **argv);
+int doctor_main(int argc, char **argv);

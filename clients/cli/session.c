@@ -111,19 +111,11 @@ int session_connect(struct session *session)
 	return session->rpc.fd < 0 ? session->rpc.fd : 0;
 }
 
-static int send_request(struct rpc *rpc, const char *method, const json_t *params)
-{
-	AUTO_BUF struct buf problem = { 0 };
-	msgpack_packer packer = rpc_begin(rpc, method);
-	int rc = convert_from_json(&packer, params, &problem);
-	return rc < 0 ? rc : rpc_send(rpc);
-}
-
 static int cancel(struct session *session, uint32_t id)
 {
 	json_auto_t *params = json_pack("{sI}", "request", (json_int_t)id);
 	session->signal = interrupts_take();
-	return send_request(&session->rpc, "cancel", params);
+	return rpc_send_json(&session->rpc, "cancel", params);
 }
 
 static void write_output(struct session *session, const msgpack_object *output)
@@ -136,7 +128,7 @@ int session_request(struct session *session, const char *method, const json_t *p
 {
 	const struct wire_message *message = &session->rpc.message;
 	session->signal = 0;
-	int rc = send_request(&session->rpc, method, params);
+	int rc = rpc_send_json(&session->rpc, method, params);
 	uint32_t id = session->rpc.last_id;
 
 	while (rc == 0 && session->out.error == 0) {

@@ -176,7 +176,7 @@ int endpoint_dial(const struct endpoint *endpoint, int flags)
 	return fd_move(&fd);
 }
 
-static const char *fix_for(const struct endpoint *endpoint, int error)
+const char *endpoint_fix(const struct endpoint *endpoint, int error)
 {
 	if (error == EACCES || error == EPERM)
 		return "join the socket's group (`socket_group` in the settings) and log in again";
@@ -199,7 +199,7 @@ int endpoint_connect(const struct endpoint *endpoint)
 	AUTO_RPC struct rpc rpc = { .fd = endpoint_dial(endpoint, 0) };
 	if (rpc.fd < 0) {
 		log_error("cannot reach the daemon at %s: %s; %s", endpoint->socket,
-			  strerror(-rpc.fd), fix_for(endpoint, -rpc.fd));
+			  strerror(-rpc.fd), endpoint_fix(endpoint, -rpc.fd));
 		return rpc.fd;
 	}
 	int rc = endpoint->token ? present_token(&rpc, endpoint->token) : 0;

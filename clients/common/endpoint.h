@@ -40,6 +40,8 @@ int endpoint_open(struct endpoint *endpoint, const struct endpoint_options *opti
 int endpoint_connect(const struct endpoint *endpoint);
 /* Only connects: no token, no log, and with SOCK_NONBLOCK in `flags`, no wait. Returns -errno. */
 int endpoint_dial(const struct endpoint *endpoint, int flags);
+/* What the user can do about an errno from endpoint_dial. */
+const char *endpoint_fix(const struct endpoint *endpoint, int error);
 /* Stops a private daemon and waits for it. */
 void endpoint_close(struct endpoint *endpoint);
 

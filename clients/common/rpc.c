@@ -2,6 +2,7 @@
 #include "clients/common/rpc.h"
 
 #include "base/log.h"
+#include "clients/common/convert.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -32,6 +33,16 @@ int rpc_send(struct rpc *rpc)
 		sent += (size_t)count;
 	}
 	return 0;
+}
+
+int rpc_send_json(struct rpc *rpc, const char *method, const json_t *params)
+{
+	AUTO_BUF struct buf problem = { 0 };
+	msgpack_packer packer = rpc_begin(rpc, method);
+	int rc = convert_from_json(&packer, params, &problem);
+	if (rc < 0)
+		buf_free(&rpc->output);
+	return rc < 0 ? rc : rpc_send(rpc);
 }
 
 static int read_more(struct rpc *rpc, int wake_fd)

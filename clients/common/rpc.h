@@ -3,6 +3,8 @@
 
 #include "protocol/wire.h"
 
+#include <jansson.h>
+
 /* Start one as { .fd = connected }; it owns the descriptor. */
 struct rpc {
 	int fd;
@@ -18,6 +20,8 @@ struct rpc {
 msgpack_packer rpc_begin(struct rpc *rpc, const char *method);
 /* Sends what was packed. Returns -errno; -EMSGSIZE, with nothing sent, if it is too large. */
 int rpc_send(struct rpc *rpc);
+/* rpc_begin, convert_from_json and rpc_send. */
+int rpc_send_json(struct rpc *rpc, const char *method, const json_t *params);
 /*
  * Waits for the next message and leaves it in rpc->message. Returns -EINTR if `wake_fd`, which may
  * be -1, is readable first, and -EPIPE if the daemon has closed the connection.

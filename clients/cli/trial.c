@@ -1,0 +1,141 @@
+/* The command line, with its user's privileges. A private daemon, started only to try a pool. */
+#include "clients/cli/trial.h"
+
+#include "base/io.h"
+#include "base/paths.h"
+#include "base/text.h"
+#include "clients/common/convert.h"
+#include "clients/common/spawn.h"
+#include "protocol/quantity.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+
+#define ERROR_MARK "error: "
+
+static void add_text(struct buf *out, const char *key, const char *value)
+{
+	if (value[0])
+		buf_printf(out, "%s = %s\n", key, value);
+}
+
+static void add_quantity(struct buf *out, const char *key, uint64_t value, enum limit_unit unit)
+{
+	buf_printf(out, "%s = ", key);
+	quantity_format(out, value, unit);
+	buf_printf(out, "\n");
+}
+
+static void describe_server(struct buf *out, const struct server_settings *server)
+{
+	buf_printf(out,
+		   "[server]\naudit = none\ncgroups = %s\nuid_range = %" PRIu64 "-%" PRIu64 "\n",
+		   server->cgroups_required ? "required" : "none", server->first_uid,
+		   server->last_uid);
+	add_text(out, "user", server->user);
+	if (server->memory_budget_bytes > 0)
+		add_quantity(out, "memory_budget", server->memory_budget_bytes, UNIT_BYTES);
+}
+
+static void describe_pool(struct buf *out, const struct pool_settings *pool)
+{
+	buf_printf(out, "[pool.%s]\nwarm = 0\nmax = 2\nlazy = yes\n", pool->name);
+	add_text(out, "runtime", settings_runtime_name(pool->runtime));
+	add_text(out, "isolation", settings_isolation_name(pool->isolation));
+	add_text(out, "start", pool->start == START_EXEC ? "exec" : "");
+	add_text(out, "interpreter", pool->interpreter);
+	add_text(out, "command", pool->command);
+	add_text(out, "preload", pool->preload);
+	add_text(out, "root", pool->root);
+	for (size_t i = 0; i < pool->mount_count; i++)
+		buf_printf(out, "mount = %s:%s\n", pool->mounts[i].source, pool->mounts[i].target);
+	if (pool->start_timeout_ms > 0)
+		add_quantity(out, "start_timeout", pool->start_timeout_ms, UNIT_MS);
+	for (size_t i = 0; i < LIMIT_COUNT; i++)
+		if (pool->standard.of[i] > 0)
+			add_quantity(out, limit_table[i].name, pool->standard.of[i],
+				     limit_table[i].unit);
+}
+
+/* Appends what was logged, less the name and the level that start each line. */
+static void read_log(int log_fd, struct buf *out)
+{
+	char path[64];
+	AUTO_BUF struct buf log = { 0 };
+	(void)text_format(path, sizeof path, "/proc/self/fd/%d", log_fd);
+	char *rest = io_read_file(AT_FDCWD, path, MIB, &log) == 0 ? log.data : NULL;
+	for (const char *line; (line = strsep(&rest, "\n"));) {
+		const char *mark = strstr(line, ERROR_MARK);
+		if (line[0])
+			buf_printf(out, "%s%s", out->size > 0 ? "\n" : "",
+				   mark ? mark + strlen(ERROR_MARK) : line);
+	}
+}
+
+bool trial_start(struct trial *trial, const struct server_settings *server,
+		 const struct pool_settings *pool)
+{
+	AUTO_BUF struct buf settings = { 0 };
+	describe_server(&settings, server);
+	if (pool)
+		describe_pool(&settings, pool);
+
+	/* In memory, so that Ctrl-C leaves no file behind. */
+	char path[64];
+	AUTO_CLOSE int settings_fd = io_seal("settings", settings.data, settings.size);
+	(void)text_format(path, sizeof path, "/proc/%d/fd/%d", getpid(), settings_fd);
+	trial->log_fd = memfd_create("log", MFD_CLOEXEC);
+	if (endpoint_start_private(&trial->endpoint, path, trial->log_fd) == 0)
+		trial->rpc.fd = endpoint_dial(&trial->endpoint, 0);
+	if (trial->rpc.fd < 0)
+		read_log(trial->log_fd, &trial->problem);
+	return trial->rpc.fd >= 0;
+}
+
+json_t *trial_call(struct trial *trial, const char *method, json_t *params)
+{
+	buf_free(&trial->problem);
+	int rc = rpc_send_json(&trial->rpc, method, params);
+	json_decref(params);
+	if (rc == 0)
+		rc = rpc_receive(&trial->rpc, -1);
+	if (rc < 0) {
+		read_log(trial->log_fd, &trial->problem);
+		return NULL;
+	}
+	const struct wire_message *reply = &trial->rpc.message;
+	struct span message = wire_get_bytes(reply->error, "message");
+	buf_printf(&trial->problem, "%.*s", (int)message.size, message.data);
+	return reply->error ? NULL : convert_to_json(reply->result);
+}
+
+const char *trial_problem(const struct trial *trial)
+{
+	return trial->problem.size > 0 ? trial->problem.data
+				       : "the daemon stopped and gave no reason";
+}
+
+void trial_stop(struct trial *trial)
+{
+	rpc_close(&trial->rpc);
+	endpoint_close(&trial->endpoint);
+	fd_close(&trial->log_fd);
+	buf_free(&trial->problem);
+}
+
+int trial_check_settings(const char *path, struct buf *problem)
+{
+	char program[PATH_MAX] = "sandpool-supervisor";
+	AUTO_BUF struct buf ignored = { 0 };
+	AUTO_CLOSE int log_fd = memfd_create("log", MFD_CLOEXEC);
+	int rc = paths_helper("sandpool-supervisor", program);
+	if (rc == 0)
+		rc = spawn_capture((const char *[]){ program, "--check", "--config", path, NULL },
+				   log_fd, &ignored);
+	if (rc < 0)
+		buf_printf(problem, "cannot start %s: %s", program, strerror(-rc));
+	else if (rc > 0)
+		read_log(log_fd, problem);
+	return rc > 0 ? -EINVAL : rc;
+}
