@@ -263,7 +263,9 @@ static PyObject *drive(PyObject *module, PyObject *args)
 		PyObject *program = PyObject_CallFunctionObjArgs(resume, outcome, NULL);
 		Py_CLEAR(outcome);
 		if (program) {
+			Py_LeaveRecursiveCall(); /* nor does this call count against its depth */
 			outcome = evaluate(program);
+			(void)Py_EnterRecursiveCall("");
 			Py_DECREF(program);
 		}
 	}

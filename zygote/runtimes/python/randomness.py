@@ -42,6 +42,11 @@ def reseed(generators: list[Any]) -> None:
         numpy_random.seed(memoryview(os.urandom(64)).cast("I").tolist())
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["_name_sequence"] = None
+    if uuid := sys.modules.get("uuid"):
+        # libuuid draws its node and clock sequence once. Python's own code then takes over.
+        vars(uuid).update(_generate_time_safe=None, _node=None, _GETTERS=[])
+    if process := sys.modules.get("multiprocessing.process"):
+        process.current_process().authkey = os.urandom(32)
     if torch := sys.modules.get("torch"):
         torch.seed()
 
