@@ -117,13 +117,16 @@ tidy/%:
 lint-python:
 	$(PYTHON) -m flake8
 
-# The runtimes' modules import each other as they are laid out in a sandbox, so they are checked
-# there. Other programs never import across top folders.
+# The runtimes' modules import each other as they are laid out in a sandbox, so a copy of that
+# is checked. Other programs never import across top folders.
 MYPY = $(PYTHON) -m mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy
 TYPED = $(filter-out tests/% zygote/runtimes/python/%, \
 	$(foreach file,$(call own_files,*.py),$(if $(findstring /tests/,$(file)),,$(file))))
 lint-types: all
-	$(MYPY) $(GUEST)/python
+	$(RM) -r $(BUILD)/typed
+	cp -r $(GUEST)/python $(BUILD)/typed
+	cp zygote/runtimes/python/*.pyi $(BUILD)/typed/_sandpool
+	$(MYPY) $(BUILD)/typed
 	$(foreach top,$(sort $(foreach file,$(TYPED),$(firstword $(subst /, ,$(file))))), \
 		$(MYPY) $(filter $(top)/%,$(TYPED)) &&) true
 
