@@ -5,6 +5,7 @@ Arguments go to pytest. $SANDPOOL_GUEST_USERS narrows the run to `root` or `user
 import contextlib
 import os
 import shlex
+import subprocess
 import sys
 import tempfile
 import time
@@ -28,6 +29,7 @@ echo +cpu +memory +pids >tests/cgroup.subtree_control
 echo $$ >tests/runner/cgroup.procs
 chown {uid}:{uid} tests tests/cgroup.procs tests/cgroup.subtree_control tests/cgroup.threads
 install -d -o {uid} /home/tester
+[ -e {repo} ] || {{ mkdir -p "$(dirname {repo})"; ln -s /mnt/repo {repo}; }}
 cd /mnt/repo
 exec setpriv --reuid {uid} --regid {uid} --clear-groups env -i PATH=/usr/sbin:/usr/bin \\
     HOME=/home/tester LANG=C.UTF-8 SANDPOOL_BUILD=/mnt/build SANDPOOL_TEST_SLOWDOWN=10 \\
@@ -42,12 +44,16 @@ def main(arguments):
     if not any(word.startswith("tests/") for word in arguments):
         arguments += [str(path.relative_to(REPO)) for pattern in TEST_FILES
                       for path in sorted((REPO / "tests/e2e").glob(pattern))]
+    # Compiling the tests takes a second here, and a minute there. The results name our paths.
+    subprocess.run([sys.executable, "-m", "pytest", "--collect-only", *arguments], cwd=REPO,
+                   stdout=subprocess.DEVNULL)
     images = prepare()
     with contextlib.ExitStack() as stack:
         machines = {}
         for who in os.environ.get("SANDPOOL_GUEST_USERS", "root user").split():
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sandpool-guest")))
-            job = JOB.format(uid=UIDS[who], arguments=shlex.join(arguments))
+            job = JOB.format(uid=UIDS[who], repo=shlex.quote(str(REPO)),
+                             arguments=shlex.join(arguments))
             machines[who] = Machine(images, folder, job)
             stack.callback(machines[who].stop)
         deadline = time.monotonic() + DEADLINE_S

@@ -11,6 +11,7 @@ from harness import BUILD, REPO
 
 CACHE = BUILD / "guest"
 MODULE_FOLDERS = ["drivers/virtio", "fs/9p", "fs/fscache", "fs/netfs", "fs/overlayfs", "net/9p"]
+KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0"
 
 
 def skip_if_unable():
@@ -71,11 +72,11 @@ class Machine:
         (folder / "job.sh").write_text(job)
         (folder / "output").touch()
         shares = {"root": "/", "repo": REPO, "build": BUILD}
-        argv = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "3G",
-                "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
+        # A newer CPU has string and vector instructions that are slow to emulate.
+        argv = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,+rdrand", "-smp", "2",
+                "-m", "3G", "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
                 "-serial", f"file:{folder / 'console'}", "-kernel", images[0], "-initrd", images[1],
-                "-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
-                + " with_systemd=1" * systemd,
+                "-append", KERNEL_OPTIONS + " with_systemd=1" * systemd,
                 "-virtfs", f"local,path={folder},mount_tag=job,security_model=none"]
         for tag, path in shares.items():
             argv += ["-virtfs", f"local,path={path},mount_tag={tag},security_model=none,"
