@@ -181,7 +181,15 @@ int holder_hand_over(void *state)
 	struct holder *holder = state;
 	char byte = 0;
 	int rc = io_send_fds(holder->guest_fd, &byte, 1, holder->inside, channel_count(holder));
-	return rc < 0 ? rc : hear(holder, &byte, 1);
+	if (rc == 0)
+		rc = hear(holder, &byte, 1);
+	/*
+	 * gVisor has made the pipes non-blocking, and would return from a large write with a part of
+	 * it written. Linux never does, and an unbuffered Python or Node.js would drop the rest.
+	 */
+	for (size_t i = GUEST_STDOUT; rc == 0 && i <= GUEST_STDERR; i++)
+		rc = io_set_nonblocking(holder->inside[i], false);
+	return rc < 0 ? rc : io_write_all(holder->guest_fd, &byte, 1);
 }
 
 void holder_explain(struct holder *holder, char *why, size_t capacity)

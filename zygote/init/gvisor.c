@@ -181,7 +181,10 @@ static int leave_holder(void *state)
 		return -errno;
 	fd_close(&guest->fds[GUEST_STDOUT]);
 	fd_close(&guest->fds[GUEST_STDERR]);
-	int rc = io_write_all(guest->holder_fd, "", 1);
+	char byte = 0;
+	int rc = io_write_all(guest->holder_fd, &byte, 1);
+	if (rc == 0)
+		rc = io_read_all(guest->holder_fd, &byte, 1);
 	fd_close(&guest->holder_fd);
 	return rc;
 }

@@ -1,0 +1,131 @@
+"""The gVisor tier, beside a cold runsc for each job. Alone: python3 bench/gvisor.py [BUILD]."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from common import (GROUP_BY, PRINT, PYTHON, Client, daemon, median_ms, percentile, rate_of,
+                    time_ms)
+
+WARM = 8
+WORKERS = len(os.sched_getaffinity(0))
+SUSTAINED_S = 10
+IDLE_S = 3
+SETTLE_S = 0.1
+
+
+def _settings(preload: str, warm: int) -> str:
+    return (f"[pool.python]\ninterpreter = {PYTHON}\nisolation = gvisor\nwarm = {warm}\n"
+            + (f"preload = {preload}\n" if preload else ""))
+
+
+@contextlib.contextmanager
+def cold(code: str) -> Iterator[Callable[[], bytes]]:
+    """A `runsc run` for each job, on its default platform, with no cgroup to make."""
+    with tempfile.TemporaryDirectory(prefix="sandpool-bench-") as name:
+        root = Path(name, "rootfs")
+        root.mkdir()
+        for link in ("bin", "lib", "lib64"):
+            (root / link).symlink_to(f"usr/{link}")
+        Path(name, "config.json").write_text(json.dumps({
+            "ociVersion": "1.0.2",
+            "root": {"path": str(root), "readonly": True},
+            "process": {"args": [PYTHON, "-c", code], "cwd": "/", "user": {"uid": 0, "gid": 0},
+                        "env": ["OPENBLAS_NUM_THREADS=1", "HOME=/tmp"]},
+            "mounts": [{"destination": path, "source": path, "type": "bind",
+                        "options": ["rbind", "ro"]} for path in ("/usr", "/etc/alternatives")],
+        }))
+        command = ["runsc", f"--root={name}/state", "--network=none", "--ignore-cgroups",
+                   "--file-access-mounts=exclusive", *(["--rootless"] if os.geteuid() else []),
+                   "run", f"--bundle={name}"]
+        yield lambda: subprocess.run([*command, uuid.uuid4().hex], stdin=subprocess.DEVNULL,
+                                     stdout=subprocess.PIPE, check=True).stdout
+
+
+def _runsc_processes(socket: Path) -> list[Path]:
+    """The /proc folders of the holders, and all below them, of the daemon on `socket`."""
+    def children(process: Path) -> list[Path]:
+        return [Path("/proc", pid) for listing in process.glob("task/*/children")
+                for pid in listing.read_text().split()]
+
+    supervisor, = [child for child in children(Path("/proc/self"))
+                   if bytes(socket.parent) in (child / "cmdline").read_bytes()]
+    found = [holder for helper in children(supervisor) for holder in children(helper)]
+    for process in found:
+        found += children(process)
+    return found
+
+
+def _cpu_ns(processes: list[Path]) -> int:
+    return sum(int(stat.read_text().split()[0])
+               for process in processes for stat in process.glob("task/*/schedstat"))
+
+
+def _idle(socket: Path) -> tuple[float, float]:
+    """For each waiting sandbox: MiB charged to its cgroup, and percent of a core."""
+    processes = _runsc_processes(socket)
+    before = _cpu_ns(processes)
+    time.sleep(IDLE_S)
+    cpu_percent = (_cpu_ns(processes) - before) / (IDLE_S * 1e7) / WARM
+
+    groups = dict(line.split(":", 2)[1:] for line in (processes[0] / "cgroup").read_text().split())
+    counter = (f"/sys/fs/cgroup/memory{groups['memory']}/memory.usage_in_bytes"
+               if "memory" in groups else f"/sys/fs/cgroup{groups['']}/memory.current")
+    return int(Path(counter).read_text()) / 2**20, cpu_percent
+
+
+def _warm_ms(client: Client, code: str, count: int) -> float:
+    samples = []
+    for _ in range(count):
+        client.wait_for_stock("python", WARM)
+        time.sleep(SETTLE_S)
+        samples.append(time_ms(lambda: client.run(code)))
+    return percentile(samples, 50)
+
+
+def _sustained(socket: Path) -> float:
+    """After the stock is used up, so that each job pays for a refill."""
+    def job() -> None:
+        client = Client(socket)
+        with client.socket:
+            client.run(GROUP_BY)
+
+    for _ in range(WARM):
+        job()
+    return rate_of(job, SUSTAINED_S, 2 * WORKERS)
+
+
+def _compare(build: Path, name: str, code: str, preload: str) -> dict[str, float]:
+    figures = {}
+    with cold(code) as run:
+        expected = run()
+        figures["cold_ms"] = median_ms(run, 3 if preload else 9)
+        if preload:
+            figures["cold_per_s"] = rate_of(run, SUSTAINED_S, WORKERS)
+    with daemon(build, _settings(preload, WARM)) as socket:
+        client = Client(socket)
+        with client.socket:
+            if client.run(code) != expected:
+                raise RuntimeError("the pool and a cold runsc printed different things")
+            figures["ms"] = _warm_ms(client, code, 15)
+            client.wait_for_stock("python", WARM)
+        figures["idle_mib"], figures["idle_cpu_percent"] = _idle(socket)
+        if preload:
+            figures["per_s"] = _sustained(socket)
+    return {f"gvisor_{name}_{key}": value for key, value in figures.items()}
+
+
+def measure(build: Path) -> dict[str, float]:
+    return {**_compare(build, "print", PRINT, ""), **_compare(build, "pandas", GROUP_BY, "pandas")}
+
+
+if __name__ == "__main__":
+    for figure, number in measure(Path(sys.argv[1] if sys.argv[1:] else "build")).items():
+        print(f"{figure:32}{number:10.2f}")
