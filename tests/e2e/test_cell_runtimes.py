@@ -142,12 +142,13 @@ def test_node_survives_an_error_in_a_callback(node):
 
 @pytest.mark.parametrize("code", [
     "console.log('started'); for (;;);",
+    "console.log('started'); for (let n = 0; ; n++) n % 64 ? console.log('') : console.error('');",
     "await new Promise(() => setTimeout(console.log, 0, 'started'))",
 ])
 def test_node_survives_an_interrupt(node, code):
     result = node.interrupted(code)
     assert (result["status"], result["alive"]) == ("interrupted", True)
-    assert node.value("kept") == "41"
+    assert node.output("console.log(kept)") == "41\n"
 
 
 def test_a_node_cell_has_its_own_input_arguments_and_environment(node):

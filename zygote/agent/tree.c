@@ -4,6 +4,9 @@
 #include <dirent.h>
 #include <fcntl.h>
 
+/* Without O_NONBLOCK, opening a FIFO waits for its other end. */
+#define OPEN_SAFELY (O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
+
 struct span tree_next_component(struct span *path)
 {
 	while (path->size > 0) {
@@ -38,12 +41,12 @@ static int check_path(struct span path)
 
 int tree_open_folder(int dir_fd, const char *name)
 {
-	int fd = or_errno(openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+	/* Not O_DIRECTORY, with which gVisor follows a link in spite of O_NOFOLLOW. */
+	AUTO_CLOSE int fd = openat(dir_fd, name, O_RDONLY | OPEN_SAFELY);
 	struct stat info;
-	if (fd == -ENOTDIR && fstatat(dir_fd, name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
-	    S_ISLNK(info.st_mode))
-		return -ELOOP;
-	return fd;
+	if (fd < 0 || fstat(fd, &info) < 0)
+		return -errno;
+	return S_ISDIR(info.st_mode) ? fd_move(&fd) : -ENOTDIR;
 }
 
 int tree_open_parent(struct span path, bool make_folders, char ret_name[NAME_MAX + 1])
@@ -73,9 +76,7 @@ int tree_open_parent(struct span path, bool make_folders, char ret_name[NAME_MAX
 
 int tree_open_file(int dir_fd, const char *name, int flags, struct stat *ret_info)
 {
-	/* Without O_NONBLOCK, opening a FIFO waits for its other end. */
-	AUTO_CLOSE int fd =
-		openat(dir_fd, name, flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0666);
+	AUTO_CLOSE int fd = openat(dir_fd, name, flags | OPEN_SAFELY, 0666);
 	if (fd < 0 || fstat(fd, ret_info) < 0)
 		return -errno;
 	if (!S_ISREG(ret_info->st_mode))

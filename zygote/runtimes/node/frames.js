@@ -5,6 +5,7 @@ const { inspect, types } = require('util');
 
 const RUNTIME_FD = 60;
 const [READY, DONE, EXCEPTION, VALUE, DISPLAY] = [16, 18, 24, 25, 26];
+const RETRY_MS = 1;
 const MAX_TEXT_LENGTH = 1 << 20;
 
 function u32(number) {
@@ -13,12 +14,22 @@ function u32(number) {
   return bytes;
 }
 
+function writeAll(fd, bytes) {
+  for (let sent = 0; sent < bytes.length;) {
+    try {
+      sent += writeSync(fd, bytes, sent);
+    } catch (error) {
+      if (error.code !== 'EINTR' && error.code !== 'EAGAIN') throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, RETRY_MS);
+    }
+  }
+}
+
 /** Each field is a string or a Buffer. */
 function send(type, fields = []) {
   const parts = fields.map((field) => Buffer.from(field));
   const body = Buffer.concat(parts.flatMap((part) => [u32(part.length), part]));
-  const frame = Buffer.concat([u32(body.length), u32(type), body]);
-  for (let sent = 0; sent < frame.length;) sent += writeSync(RUNTIME_FD, frame, sent);
+  writeAll(RUNTIME_FD, Buffer.concat([u32(body.length), u32(type), body]));
 }
 
 function sendDone(exitCode) {
@@ -51,4 +62,4 @@ function describe(thrown) {
   return ['Error', text, `Uncaught ${text}`];
 }
 
-module.exports = { READY, EXCEPTION, VALUE, DISPLAY, send, sendDone, show, describe };
+module.exports = { READY, EXCEPTION, VALUE, DISPLAY, writeAll, send, sendDone, show, describe };

@@ -6,10 +6,10 @@ const Module = require('module');
 const { format } = require('util');
 const frames = require('./frames.js');
 const { AGENT_FD, JobReader, adopt, setVariables } = require('./job.js');
+const { makeSynchronous } = require('./output.js');
 
 function prepareOutput() {
-  // Node.js queues what a full pipe will not take, and a kill or process.exit() would lose that.
-  for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
+  [process.stdout, process.stderr].forEach(makeSynchronous);
   // Compiles the path of console.log while nobody is waiting.
   process.stdout.write(format('%d', 1, [{ warm: true }]).slice(0, 0));
 }
