@@ -54,7 +54,7 @@ static int begin(struct agent *agent, struct frame *request)
 
 static int set_limits(struct agent *agent, struct frame *request)
 {
-	if (agent->has_cgroup)
+	if (agent->has_cgroup && !agent->jobs.limits.only_pids)
 		return 0;
 	return rlimits_update(&agent->jobs.limits, request, agent->jobs.runtime_pid);
 }

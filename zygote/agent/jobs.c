@@ -42,6 +42,7 @@ int jobs_init(struct jobs *jobs, const struct agent_setup *setup)
 		.channel_fd = setup->channel_fd,
 		.runtime_fd = setup->runtime_fd,
 		.runtime_pid = setup->forked_worker ? AGENT_FORKED_WORKER_PID : 0,
+		.limits.only_pids = setup->counts_pids,
 		.runtime.fd = -1,
 		.script.fd = -1,
 	};

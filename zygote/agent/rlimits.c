@@ -63,6 +63,13 @@ static int bind_size(const struct rlimits *limits, pid_t pid, uint64_t mapped_by
 	return rc < 0 ? rc : set_limit(pid, RLIMIT_NPROC, limits->pids, true);
 }
 
+/* One call, since every job waits for it. The agent is the one task that is not the code's. */
+static int bind_pids(const struct rlimits *limits, pid_t pid)
+{
+	const struct rlimit limit = { limits->pids + 1, limits->pids + 1 };
+	return or_errno(prlimit(pid, RLIMIT_NPROC, &limit, NULL));
+}
+
 int rlimits_update(struct rlimits *limits, struct frame *request, pid_t runtime_pid)
 {
 	limits->memory_bytes = frame_take_number(request);
@@ -74,6 +81,8 @@ int rlimits_update(struct rlimits *limits, struct frame *request, pid_t runtime_
 	limits->set = true;
 	if (runtime_pid == 0)
 		return 0;
+	if (limits->only_pids)
+		return bind_pids(limits, runtime_pid);
 
 	int rc = bind_size(limits, runtime_pid, mapped_data_bytes(runtime_pid));
 	if (rc < 0)
@@ -87,6 +96,8 @@ int rlimits_enter(const struct rlimits *limits)
 {
 	if (!limits->set)
 		return 0;
+	if (limits->only_pids)
+		return bind_pids(limits, 0);
 	int rc = bind_size(limits, 0, 0);
 	if (rc < 0 || limits->cpu_ms == LIMIT_NONE)
 		return rc;

@@ -8,6 +8,7 @@
 /* All zeroes sets nothing. */
 struct rlimits {
 	bool set;
+	bool only_pids; /* a cgroup enforces the rest */
 	uint64_t memory_bytes;
 	uint64_t pids;
 	uint64_t cpu_ms;
