@@ -27,7 +27,13 @@ test:
 	@tests/run-steps.sh '$(AGAIN)' test-unit test-e2e $(TEST_TARGETS) test-sanitize test-fuzz \
 		test-soak test-guest
 
-e2e-needs: all $$(E2E_NEEDS)
+# Programs that tests run inside sandboxes.
+PROBES := $(patsubst tests/probes/%.c,$(BUILD)/tests/probe-%,$(wildcard tests/probes/*.c))
+$(BUILD)/tests/probe-%: tests/probes/%.c
+	@mkdir -p $(@D)
+	$(CC) -pthread -o $@ $<
+
+e2e-needs: all $(PROBES) $$(E2E_NEEDS)
 
 extra_libs = $(call libs,inih $(MSGPACK) $(1)) -lm
 
@@ -95,7 +101,7 @@ soak: all
 test-soak:
 	@$(AGAIN) soak SOAK_JOBS=3000
 
-test-guest: all
+test-guest: all $(PROBES)
 	SANDPOOL_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m guest.cgroup2 $(PYTEST_FLAGS)
 
 # The project's own files, with or without git.

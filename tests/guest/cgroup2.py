@@ -46,7 +46,7 @@ def main(arguments):
                       for path in sorted((REPO / "tests/e2e").glob(pattern))]
     # Compiling the tests takes a second here, and a minute there. The results name our paths.
     subprocess.run([sys.executable, "-m", "pytest", "--collect-only", *arguments], cwd=REPO,
-                   stdout=subprocess.DEVNULL)
+                   env={**os.environ, "PYTHONDONTWRITEBYTECODE": ""}, stdout=subprocess.DEVNULL)
     images = prepare()
     with contextlib.ExitStack() as stack:
         machines = {}
