@@ -9,6 +9,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
+#include <openssl/ssl.h>
 
 enum {
 	DOUBTFUL_BEATS = 3,
@@ -146,8 +147,26 @@ static void wake(struct hop *hop)
 			    BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
 }
 
+/*
+ * libevent would write in the next turn, after this one's teardown and refill. If the socket is
+ * full, OpenSSL wants the same bytes again, and gets them when libevent writes its buffer.
+ */
+static bool send_at_once(struct hop *hop, struct span bytes)
+{
+	SSL *ssl = bufferevent_openssl_get_ssl(hop->stream);
+	if (bytes.size > SSL3_RT_MAX_PLAIN_LENGTH || !SSL_is_init_finished(ssl) ||
+	    evbuffer_get_length(bufferevent_get_output(hop->stream)) > 0)
+		return false;
+	if (SSL_write(ssl, bytes.data, (int)bytes.size) > 0)
+		return true;
+	ERR_clear_error();
+	return false;
+}
+
 void hop_send(struct hop *hop, struct span bytes)
 {
+	if (send_at_once(hop, bytes))
+		return;
 	if (bufferevent_write(hop->stream, bytes.data, bytes.size) < 0) {
 		hop->failure = strerror(ENOMEM);
 		wake(hop);

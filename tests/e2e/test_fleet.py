@@ -152,6 +152,16 @@ def test_a_slow_reader_holds_back_the_job_and_loses_nothing(fleet, connect):
     assert len(client.streamed(request)) == size
 
 
+def test_small_replies_survive_a_full_socket(connect):
+    client = connect("a")
+    data = os.urandom(12000)
+    lease = client.call("lease", pool="far")["lease"]
+    client.call("put", lease=lease, path="f", data=data)
+    requests = [client.send("get", lease=lease, path="f") for _ in range(1500)]
+    time.sleep(1.5)
+    assert all(client.wait(request)["data"] == data for request in requests)
+
+
 def test_host_calls_from_two_hosts_keep_their_ids_apart(connect):
     client = connect("a")
     tools = {"echo": {"free": ["n"]}}
