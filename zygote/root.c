@@ -43,9 +43,13 @@ static const char *const mount_points[] = {
 };
 
 static const char *const links[][2] = {
-	{ "/dev/fd", "/proc/self/fd" },       { "/dev/stdin", "/proc/self/fd/0" },
-	{ "/dev/stdout", "/proc/self/fd/1" }, { "/dev/stderr", "/proc/self/fd/2" },
-	{ "/dev/ptmx", "pts/ptmx" },          { "/var/tmp", "/tmp" },
+	{ "/dev/fd", "/proc/self/fd" },
+	{ "/dev/stdin", "/proc/self/fd/0" },
+	{ "/dev/stdout", "/proc/self/fd/1" },
+	{ "/dev/stderr", "/proc/self/fd/2" },
+	{ "/dev/ptmx", "pts/ptmx" },
+	{ "/var/tmp", "/tmp" },
+	{ AGENT_GUEST_DIR "/bin/python", "/usr/bin/python3" }, /* last on PATH; Debian has none */
 };
 
 /* What is ours in every root, whatever else it holds. */

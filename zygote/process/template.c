@@ -48,7 +48,8 @@ static int prepare(const struct cell_plan *plan, int socket_fd, int output_fd)
 static _Noreturn void become_template(const struct cell_plan *plan, int socket_fd, int output_fd)
 {
 	const struct pool_settings *pool = &plan->pool.launch.pool;
-	int rc = prepare(plan, socket_fd, output_fd);
+	/* Symbols are then bound once, and not in each worker. The runner takes this out again. */
+	int rc = setenv("LD_BIND_NOW", "1", 1) < 0 ? -errno : prepare(plan, socket_fd, output_fd);
 	if (rc < 0) {
 		dprintf(output_fd, "cannot mount its folders: %s", strerror(-rc));
 		_exit(EXIT_FAILURE);

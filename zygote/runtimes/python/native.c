@@ -121,6 +121,8 @@ static PyObject *receive(PyObject *module, PyObject *unused)
 		PyThreadState *thread = PyEval_SaveThread();
 		int rc = read_frame(&input, &frame);
 		PyEval_RestoreThread(thread);
+		if (rc == -EPIPE || rc == -ECONNRESET) /* the kill is on its way */
+			_exit(EXIT_SUCCESS);
 		if (rc != -EINTR)
 			return rc < 0 ? raise_errno(rc) : job_to_tuple(&frame);
 		/* A handler that an earlier cell left must not end the lease by raising. */
@@ -170,9 +172,10 @@ static PyObject *send_frame(PyObject *module, PyObject *args)
 	}
 	frame_end(&frame, mark);
 	/* The GIL stays held, so frames from two threads cannot interleave. */
-	int rc = frame.failed        ? -ENOMEM
-		 : channel_is_open() ? io_write_all(fd, frame.data, frame.size)
-				     : -EBADF;
+	bool is_ours = fd != AGENT_RUNTIME_FD || channel_is_open();
+	int rc = frame.failed ? -ENOMEM
+		 : is_ours    ? io_write_all(fd, frame.data, frame.size)
+			      : -EBADF;
 	if (rc < 0)
 		return raise_errno(rc);
 	Py_RETURN_NONE;
@@ -217,10 +220,11 @@ static PyObject *populate_pages(PyObject *module, PyObject *plan)
 	Py_RETURN_NONE;
 }
 
-static PyObject *fill_gaps(PyObject *module, PyObject *unused)
+static PyObject *arrange_pages(PyObject *module, PyObject *unused)
 {
 	(void)module, (void)unused;
 	pages_fill_gaps(PyObject_Malloc, PYMALLOC_MAX_BYTES);
+	pages_hand_down((const void *[]){ (const void *)PyEval_EvalCode, (const void *)fork }, 2);
 	Py_RETURN_NONE;
 }
 
@@ -289,7 +293,7 @@ static PyMethodDef functions[] = {
 	{ "flush_c_streams", flush_c_streams, METH_NOARGS, NULL },
 	{ "record_pages", record_pages, METH_NOARGS, NULL },
 	{ "populate_pages", populate_pages, METH_O, NULL },
-	{ "fill_gaps", fill_gaps, METH_NOARGS, NULL },
+	{ "arrange_pages", arrange_pages, METH_NOARGS, NULL },
 	{ "exit_fully", exit_fully, METH_O, NULL },
 	{ "drive", drive, METH_VARARGS, NULL },
 	{ NULL, NULL, 0, NULL },

@@ -48,8 +48,8 @@ def populate_pages(plan: bytes) -> None:
     """In another fork: take those faults now."""
 
 
-def fill_gaps() -> None:
-    """Use up the free gaps in the heap, so that a fork's new objects lie together."""
+def arrange_pages() -> None:
+    """In a template: lay memory out so that a fork takes fewer faults."""
 
 
 def exit_fully(code: int) -> NoReturn:

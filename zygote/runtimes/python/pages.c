@@ -4,6 +4,7 @@
 #include "base/io.h"
 
 #include <fcntl.h>
+#include <link.h>
 #include <sys/mman.h>
 
 #define PAGE_PRESENT (UINT64_C(1) << 63)
@@ -14,8 +15,7 @@
 #define MAX_FILL_BYTES (4 * MIB)
 enum {
 	ENTRIES_AT_ONCE = 512,
-	ALIGNMENT = 16,
-	FRESH_RUN_BYTES = 12288
+	ALIGNMENT = 16
 };
 
 static void record_region(int pagemap_fd, uint64_t start, uint64_t end, bool writable,
@@ -81,13 +81,17 @@ void pages_populate(struct span plan)
 	populate_run(first, size);
 }
 
-/* Allocates until the blocks come one after another, which means that they are fresh. */
+/*
+ * Allocates until the blocks come one after another, which means that they are fresh, and then to
+ * the start of the next pool, where a block shares its page with the pool's header.
+ */
 static void fill_size_class(void *(*allocate)(size_t size), size_t size)
 {
 	uintptr_t expected = 0;
-	for (size_t total = 0, run = 0; run < FRESH_RUN_BYTES && total < MAX_FILL_BYTES;
-	     total += size) {
+	for (size_t total = 0, run = 0; total < MAX_FILL_BYTES; total += size) {
 		uintptr_t block = (uintptr_t)allocate(size);
+		if (block != expected && run >= (size_t)getpagesize() * 3)
+			return;
 		run = block == expected ? run + size : 0;
 		expected = block + size;
 	}
@@ -97,4 +101,41 @@ void pages_fill_gaps(void *(*allocate_small)(size_t size), size_t small_max_byte
 {
 	for (size_t size = ALIGNMENT; size <= small_max_bytes; size += ALIGNMENT)
 		fill_size_class(allocate_small, size);
+}
+
+struct handing {
+	int memory_fd;
+	uintptr_t function;
+};
+
+static int hand_down_object(struct dl_phdr_info *object, size_t size, void *context)
+{
+	(void)size;
+	const struct handing *handing = context;
+	bool holds = false;
+	for (size_t i = 0; i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *part = &object->dlpi_phdr[i];
+		holds |= part->p_type == PT_LOAD &&
+			 handing->function - object->dlpi_addr - part->p_vaddr < part->p_memsz;
+	}
+	/* fork copies a mapping's page table only once a page of it has been written: rewrite a
+	 * byte. */
+	for (size_t i = 0; holds && i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *part = &object->dlpi_phdr[i];
+		off_t address = (off_t)(object->dlpi_addr + part->p_vaddr);
+		char byte;
+		if (part->p_type == PT_LOAD && !(part->p_flags & PF_W) &&
+		    pread(handing->memory_fd, &byte, 1, address) == 1)
+			(void)!pwrite(handing->memory_fd, &byte, 1, address);
+	}
+	return holds;
+}
+
+void pages_hand_down(const void *const *functions, size_t count)
+{
+	/* Where the kernel forbids this, workers only take more faults. */
+	AUTO_CLOSE int memory = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+	for (size_t i = 0; memory >= 0 && i < count; i++)
+		dl_iterate_phdr(hand_down_object,
+				&(struct handing){ memory, (uintptr_t)functions[i] });
 }

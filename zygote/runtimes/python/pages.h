@@ -18,3 +18,8 @@ void pages_populate(struct span plan);
  * pages, where they would have made it copy one page for every gap.
  */
 void pages_fill_gaps(void *(*allocate_small)(size_t size), size_t small_max_bytes);
+/*
+ * Has forks inherit the mapped pages of the programs or libraries that hold these functions. Every
+ * job runs them, and copying their page tables is cheaper than faulting them in again.
+ */
+void pages_hand_down(const void *const *functions, size_t count);

@@ -38,8 +38,9 @@ def _load(preload: str) -> None:
                              f"Install it for {sys.executable}, or correct `preload`")
 
 
-def _fork_workers() -> bool:
-    """Returns in each worker, and says whether a request is already waiting for it."""
+def _serve_as_template() -> native.Programs:
+    """Returns in each worker."""
+    del os.environ["LD_BIND_NOW"]
     programs = warmup.prepare_template()
     cell.prepare()
     gc.collect()
@@ -48,16 +49,20 @@ def _fork_workers() -> bool:
     inherited.refuse_what_forks_would_share()
     # Frozen objects are never visited, so no collection in a worker copies their pages.
     gc.freeze()
-    native.fill_gaps()
+    for _ in range(warmup.SPECIALIZING_ROUNDS):
+        yield from warmup.rehearse()
+    gc.freeze()
+    native.arrange_pages()
     pages = warmup.plan_pages(programs)
     _legacy.append(legacy)
     os.write(TEMPLATE_FD, sys.version.split()[0].encode())
 
-    flags = native.fork_workers()
-    if not flags & MAKE_HURRY:
+    has_time = not native.fork_workers() & MAKE_HURRY
+    if has_time:
         native.populate_pages(pages)
     randomness.reseed(generators)
-    return bool(flags & MAKE_HURRY)
+    if has_time:
+        yield from warmup.rehearse()
 
 
 def _serve(role: str, excepthook: warmup.ExceptHook) -> native.Programs:
@@ -65,19 +70,15 @@ def _serve(role: str, excepthook: warmup.ExceptHook) -> native.Programs:
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
     worker.prepare()
-    hurry = True
     if role == "template":
-        hurry = _fork_workers()
+        yield from _serve_as_template()
     elif role == "staged":
         from . import staged
 
         staged.prepare()
-        hurry = False
+        yield from warmup.rehearse()
     else:
         cell.prepare()
-    native.claim_channel()
-    if not hurry:
-        yield from warmup.rehearse()
     yield from worker.serve()
 
 

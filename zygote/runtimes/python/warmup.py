@@ -115,7 +115,6 @@ def prepare_template() -> list[bytes]:
         __import__(name)
     if "matplotlib.pyplot" in sys.modules:
         _exercise(_PYPLOT, 1)
-    _exercise(_PLAIN, SPECIALIZING_ROUNDS)
     return [source for name, source in _LIBRARIES
             if name in sys.modules and _exercise(source, SPECIALIZING_ROUNDS)]
 
@@ -169,6 +168,7 @@ def rehearse() -> native.Programs:
     yield from script.run(job[4])
     script.flush_streams()
     script.release_objects(len(sys.modules))
+    native.owns_channel()
     worker.done(0, nowhere)
     os.unlink(script.PATH)
     os.dup2(output, 1)

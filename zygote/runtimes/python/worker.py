@@ -150,9 +150,10 @@ def _ignore(signal_number: int, frame: object) -> None:
 
 
 def serve() -> native.Programs:
-    known = len(sys.modules)
+    native.claim_channel()
     gc.freeze()
     script.new_main(is_script=True)  # After the freeze, or its cycles could never be collected.
+    known = len(sys.modules)
     native.send(FRAME_READY, ())
     job = native.receive()
     if job[0] == JOB_CELL or job[1] & JOB_IN_LEASE:
