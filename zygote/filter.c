@@ -4,10 +4,13 @@
 #include "base/io.h"
 #include "base/text.h"
 
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/personality.h>
@@ -97,6 +100,11 @@ static void write_allowlist(struct policy *policy)
 	add_calls(policy, SCMP_ACT_ALLOW, filter_builder_calls, true);
 	add_calls(policy, SCMP_ACT_ERRNO(EPERM), filter_refused_calls, false);
 	add_calls(policy, SCMP_ACT_ERRNO(0), filter_ignored_calls, false);
+	/*
+	 * These can sleep with an output pipe's lock held, and poolmgr's read would wait for it.
+	 * EINVAL is what makes libraries fall back to read and write.
+	 */
+	add_calls(policy, SCMP_ACT_ERRNO(EINVAL), "splice sendfile", true);
 	allow_sockets(policy);
 	RULE(policy, SCMP_ACT_ALLOW, personality, EQUALS(0, PER_LINUX));
 	RULE(policy, SCMP_ACT_ALLOW, personality, EQUALS(0, UINT32_MAX)); /* only asks */
@@ -116,6 +124,20 @@ static void write_arguments(struct policy *policy)
 	RULE(policy, SCMP_ACT_ERRNO(0), setrlimit, INT_EQUALS(0, RLIMIT_CORE));
 	RULE(policy, SCMP_ACT_ERRNO(0), prlimit64, INT_EQUALS(1, RLIMIT_CORE),
 	     SCMP_CMP64(2, SCMP_CMP_NE, 0, 0));
+
+	/* Whoever closes a lingering socket last waits: poolmgr, if it was sent up the channel. */
+	RULE(policy, SCMP_ACT_ERRNO(0), setsockopt, INT_EQUALS(1, SOL_SOCKET),
+	     INT_EQUALS(2, SO_LINGER));
+	/* Kernel TLS and its kin: a large surface, reached from an ordinary TCP socket. */
+	RULE(policy, SCMP_ACT_ERRNO(ENOENT), setsockopt, INT_EQUALS(1, IPPROTO_TCP),
+	     INT_EQUALS(2, TCP_ULP));
+
+	/* On the shared root, these would name the files that the host and other sandboxes read. */
+	static const unsigned long reads[] = { IN_ACCESS, IN_OPEN, IN_CLOSE_NOWRITE };
+	for (size_t i = 0; i < ARRAY_LEN(reads); i++)
+		RULE(policy, SCMP_ACT_ERRNO(EPERM), inotify_add_watch,
+		     HAS_BITS(2, reads[i], reads[i]));
+	RULE(policy, SCMP_ACT_ERRNO(EINVAL), fcntl, INT_EQUALS(1, F_NOTIFY));
 }
 
 static void write_lock(struct policy *policy)

@@ -6,7 +6,7 @@
 const char filter_allowed_calls[] =
 	/* Descriptors. */
 	"read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close "
-	"close_range dup dup2 dup3 fcntl ioctl flock pipe pipe2 sendfile splice tee "
+	"close_range dup dup2 dup3 fcntl ioctl flock pipe pipe2 tee "
 	"copy_file_range fsync fdatasync sync_file_range fadvise64 readahead fallocate "
 	/* Files. */
 	"open openat openat2 creat stat lstat fstat newfstatat statx statfs fstatfs access "

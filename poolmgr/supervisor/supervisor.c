@@ -199,6 +199,11 @@ static void reap(struct supervisor *supervisor)
 				log_exit("poolmgr", status);
 			/* It exits with 0 only when it has drained. */
 			supervisor->draining |= status == 0;
+			/* A client waits on its private daemon, and is better told than kept
+			 * waiting. */
+			supervisor->failed = status != 0 && supervisor->options.private_fd >= 0 &&
+					     !supervisor->serving;
+			supervisor->draining |= supervisor->failed;
 			note_down(&supervisor->poolmgr);
 			fd_close(&supervisor->poolmgr_fd);
 			end_helper(&supervisor->scrubber);
@@ -300,5 +305,5 @@ int supervisor_run(struct supervisor *supervisor)
 		if (watched[3].revents)
 			on_signal(supervisor, signal_fd);
 	}
-	return EXIT_SUCCESS;
+	return supervisor->failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -27,6 +27,7 @@ struct supervisor {
 	struct zygotes zygotes;
 	bool draining;
 	bool serving;
+	bool failed;
 };
 
 /* Runs until poolmgr has drained, and leaves no child. Returns the exit code. */

@@ -87,3 +87,13 @@ def test_start_exec_gives_each_sandbox_its_own_layout_and_hash_seed(start_daemon
     assert len({client.output(LAYOUT, pool="fork") for _ in range(3)}) == 1
     hashes, _, addresses = zip(*(client.output(LAYOUT).split() for _ in range(3)))
     assert len(set(hashes)) == len(set(addresses)) == 3
+
+
+def test_a_write_that_a_signal_cuts_short_is_finished(tier_client):
+    result = tier_client.run("import signal, sys\n"
+                             "signal.signal(signal.SIGALRM, lambda *_: None)\n"
+                             "signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)\n"
+                             "print('x' * 4000000, end='')\n"
+                             "sys.stdout.buffer.write(bytearray(4000000))\n"
+                             "signal.setitimer(signal.ITIMER_REAL, 0)")
+    assert len(result["stdout"]) + result["stdout_dropped"] == 8000000

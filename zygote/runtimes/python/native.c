@@ -193,6 +193,37 @@ static PyObject *write_file(PyObject *module, PyObject *args)
 	return PyBool_FromLong(fd >= 0 && io_write_all(fd, data, (size_t)size) == 0);
 }
 
+static PyObject *write_rest(PyObject *write, PyObject *data, Py_ssize_t done)
+{
+	PyObject *view = PyMemoryView_FromObject(data);
+	PyObject *bytes = view ? PyObject_CallMethod(view, "cast", "s", "B") : NULL;
+	Py_XDECREF(view);
+	for (bool going = bytes; going && done < PyObject_Size(bytes);) {
+		PyObject *count = PyObject_CallFunction(
+			write, "N", PySequence_GetSlice(bytes, done, PY_SSIZE_T_MAX));
+		going = count && count != Py_None;
+		done += going ? PyLong_AsSsize_t(count) : 0;
+		Py_XDECREF(count);
+	}
+	Py_XDECREF(bytes);
+	return PyErr_Occurred() ? NULL : PyLong_FromSsize_t(done);
+}
+
+static PyObject *write_all(PyObject *module, PyObject *args)
+{
+	(void)module;
+	PyObject *write;
+	PyObject *data;
+	if (!PyArg_UnpackTuple(args, "write", 2, 2, &write, &data))
+		return NULL;
+	PyObject *count = PyObject_CallFunctionObjArgs(write, data, NULL);
+	Py_ssize_t done = count && count != Py_None ? PyLong_AsSsize_t(count) : 0;
+	if (done == 0 || (PyBytes_Check(data) && done == PyBytes_Size(data)))
+		return count;
+	Py_DECREF(count);
+	return write_rest(write, data, done);
+}
+
 static PyObject *flush_c_streams(PyObject *module, PyObject *unused)
 {
 	(void)module, (void)unused;
@@ -290,6 +321,7 @@ static PyMethodDef functions[] = {
 	{ "parse", parse, METH_O, NULL },
 	{ "send", send_frame, METH_VARARGS, NULL },
 	{ "write_file", write_file, METH_VARARGS, NULL },
+	{ "write_all", write_all, METH_VARARGS, NULL },
 	{ "flush_c_streams", flush_c_streams, METH_NOARGS, NULL },
 	{ "record_pages", record_pages, METH_NOARGS, NULL },
 	{ "populate_pages", populate_pages, METH_O, NULL },

@@ -1,7 +1,7 @@
 """The runner's C half: see native.c."""
 
 from types import CodeType
-from typing import Generator, NoReturn, Optional, Sequence
+from typing import Callable, Generator, NoReturn, Optional, Sequence
 
 # kind, flags, seed, millicpus, code, args, the lease's environment, the job's
 Job = tuple[int, int, int, int, bytes, list[str], list[str], list[str]]
@@ -34,6 +34,10 @@ def send(kind: int, fields: Sequence[bytes], fd: int = ...) -> None:
 
 def write_file(path: str, data: bytes) -> bool:
     """Replace a file's content, and say whether that worked."""
+
+
+def write_all(write: Callable[[bytes], int], data: bytes) -> int:
+    """Repeat a raw stream's write until all is written."""
 
 
 def flush_c_streams() -> None:

@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import sys
+from types import MethodType
 
 from . import cell, native, randomness, script
 
@@ -22,6 +23,9 @@ _told_cpus = os.cpu_count() or 2
 
 def prepare() -> None:
     """Once for each interpreter: makes it look as `python main.py` leaves it."""
+    # Unbuffered, Python drops the rest of a write that a signal has cut short.
+    for stream in (sys.stdout.buffer, sys.stderr.buffer):
+        vars(stream)["write"] = MethodType(native.write_all, stream.write)
     sys.path.insert(0, script.FOLDER)
     sys.argv = ["main.py"]
     if hasattr(sys, "orig_argv"):
