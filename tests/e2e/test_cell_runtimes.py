@@ -53,13 +53,14 @@ def test_a_shell_survives(shell, code, exit_code):
     assert shell.output('false; echo "$kept"') == "41\n"
 
 
-@pytest.mark.parametrize("code", ["while :; do :; done", "while :; do sleep 0.1; done",
+@pytest.mark.parametrize("code", ["while :; do :; done", "while :; do sleep 60; done",
                                   "sleep 60 & wait", "read -t 60 <> <(:)"])
 def test_a_shell_survives_an_interrupt(shell, code):
-    result = shell.interrupted(f"echo started; {code}; echo late")
-    assert (result["status"], result["alive"]) == ("interrupted", True)
-    assert (result["stdout"], result["stderr"]) == (b"started\n", b"")
-    assert shell.output("echo $kept") == "41\n"
+    for _ in range(2):
+        result = shell.interrupted(f"echo started; {code}; echo late")
+        assert (result["status"], result["alive"]) == ("interrupted", True)
+        assert (result["stdout"], result["stderr"]) == (b"started\n", b"")
+        assert shell.output("echo $kept") == "41\n"
 
 
 def test_a_shell_that_replaces_itself_is_gone(shell):

@@ -7,6 +7,7 @@ from leases import Lease
 
 pytestmark = pytest.mark.unsanitized
 PNG = b"\x89PNG\r\n\x1a\n"
+PATIENT = {"wall_ms": 120000}  # for a large import, which is slow under gVisor
 
 
 @pytest.fixture
@@ -17,7 +18,7 @@ def lease(tier_client):
 @pytest.fixture(scope="module")
 def data_lease(tier_daemon):
     with tier_daemon.connect() as client:
-        lease = Lease(client, "python-data", limits={"memory_bytes": 512 << 20})
+        lease = Lease(client, "python-data", limits={"memory_bytes": 512 << 20}, queue_ms=60000)
         lease.ok("import matplotlib.pyplot as plt, pandas as pd\n"
                  "plt.rcParams['figure.figsize'] = 1, 1")
         yield lease
@@ -92,7 +93,8 @@ def test_a_repr_that_hangs_can_be_interrupted(lease):
 
 def test_ipythons_display_is_ours(lease):
     pytest.importorskip("IPython", reason="python3-ipython is not installed")
-    result = lease.ok("from IPython.display import HTML, display\ndisplay(HTML('<i>a</i>'))")
+    result = lease.ok("from IPython.display import HTML, display\ndisplay(HTML('<i>a</i>'))",
+                      limits=PATIENT)
     assert ([form["text/html"] for form in result["displays"]], result["stdout"]) == (
         ["<i>a</i>"], b"")
 
@@ -183,5 +185,5 @@ def test_a_figure_that_cannot_be_drawn_does_not_hide_the_next(data_lease):
 
 def test_figures_in_a_pool_that_has_not_loaded_matplotlib(lease):
     code = "from matplotlib.pyplot import plot, show\nplot([1]); show(); display('after')"
-    result = lease.ok(code, limits={"wall_ms": 120000})
+    result = lease.ok(code, limits=PATIENT)
     assert len(pictures(result)) == 1 and result["displays"][1] == {"text/plain": "'after'"}

@@ -30,9 +30,9 @@ struct agent_setup {
 	 */
 	int runtime_fd;
 	bool forked_worker;
-	bool has_cgroup;  /* if not, FRAME_LIMITS sets rlimits */
-	bool counts_pids; /* the cgroup cannot see the code's tasks: FRAME_LIMITS sets that rlimit
-			   */
+	bool has_cgroup; /* if not, FRAME_LIMITS sets rlimits */
+	/* The cgroup cannot see the code's tasks, so FRAME_LIMITS sets that one rlimit. */
+	bool counts_pids;
 };
 
 /*

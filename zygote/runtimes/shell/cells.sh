@@ -77,6 +77,8 @@ _sandpool_begin() {
 
 # Sends DONE, if a cell is running. $1 is its status, unless it was abandoned with another.
 _sandpool_finish() {
+	# A subshell that is interrupted just after its fork also comes back to the prompt.
+	[[ $BASHPID == "$$" ]] || builtin exit 130
 	builtin trap '' INT
 	[[ $_sandpool_running ]] || return 0
 	_sandpool_running=
