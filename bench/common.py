@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import msgpack
+import msgpack  # type: ignore[import]
 
 PYTHON = "/usr/bin/python3"
 PRELOAD = "numpy, pandas, matplotlib.pyplot"

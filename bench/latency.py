@@ -101,7 +101,7 @@ def _http(build: Path, path: Path) -> Iterator[Callable[[], object]]:
 
 def _clients(build: Path, path: Path, client: Client) -> dict[str, float]:
     sys.path.insert(0, str(Path(__file__).parent.parent / "clients/python/src"))
-    import sandpool
+    import sandpool  # type: ignore[import]
 
     take = functools.partial(in_stock_ms, client, "python", WARM)
     with sandpool.Client(path) as package, _http(build, path) as post:

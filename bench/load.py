@@ -37,7 +37,7 @@ def sustained(client: Client, code: str, pool: str, seconds: float) -> float:
 
 
 def _offer(client: Client, gaps_s: Iterator[float], seconds: float) -> list[tuple[float, float]]:
-    """Sends on schedule, whatever the replies do. Returns when each good job was sent and answered."""
+    """Sends on schedule, whatever comes back. Returns each good job's start and end."""
     sent: dict[int, float] = {}
     good = []
     due = time.perf_counter()

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib
 import json
 import os
 import subprocess
@@ -64,10 +65,9 @@ def runc(code: str) -> Iterator[Callable[[], bytes]]:
 @contextlib.contextmanager
 def ipykernel() -> Iterator[Callable[[str], object]]:
     """A cell on a kernel that is running already."""
-    from jupyter_client.manager import KernelManager
-
+    managers = importlib.import_module("jupyter_client.manager")
     with tempfile.TemporaryDirectory(prefix="sandpool-bench-") as name:
-        manager = KernelManager(transport="ipc", ip=f"{name}/kernel")
+        manager = managers.KernelManager(transport="ipc", ip=f"{name}/kernel")
         manager.start_kernel(stderr=subprocess.DEVNULL)
         client = manager.client()
         client.start_channels()
@@ -80,7 +80,7 @@ def ipykernel() -> Iterator[Callable[[str], object]]:
 
 
 class Floor:
-    """A waiting, rehearsed fork with no sandbox and no daemon: the least that a fresh process costs.
+    """A waiting, rehearsed fork with no sandbox and no daemon: the least that a new process costs.
 
     The forks come from a small interpreter of their own, as a template's do.
     """

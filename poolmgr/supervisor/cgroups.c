@@ -74,7 +74,7 @@ static int find_folder(const char *controller, char ret[CGROUP_PATH_BYTES])
 static int read_setting(const char *folder, const char *name, struct buf *out)
 {
 	AUTO_CLOSE int dir = open(folder, O_PATH | O_CLOEXEC);
-	return dir < 0 ? -errno : io_read_file(dir, name, 4 * KIB, out);
+	return dir < 0 ? -ENOENT : io_read_file(dir, name, 4 * KIB, out);
 }
 
 static int write_setting(const char *folder, const char *name, const char *text)

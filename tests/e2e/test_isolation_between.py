@@ -25,7 +25,8 @@ LEAVE = """
 LOOK = """
     import builtins
     found = {
-        **{f: os.path.exists(f + "/left") for f in ("/sandbox", "/tmp", "/dev/shm", "/home/sandbox")},
+        **{f: os.path.exists(f + "/left")
+           for f in ("/sandbox", "/tmp", "/dev/shm", "/home/sandbox")},
         "environment": "LEFT" in os.environ,
         "modules": hasattr(builtins, "left") or hasattr(json, "left"),
         "port": attempt(socket.create_connection, ("127.0.0.1", 4242)) == "worked",

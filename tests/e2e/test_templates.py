@@ -28,7 +28,7 @@ def with_preload(start_daemon, tmp_path):
     ("import mmap\nshared = mmap.mmap(-1, 4096, prot=mmap.PROT_READ)", "writable shared mapping"),
     ("import not_installed", "No module named 'not_installed'"),
     ("import os; os.abort()", "signal 6"),
-], ids=["daemon-thread", "thread", "mapping", "mapping-that-can-become-writable", "import", "crash"])
+], ids=["daemon-thread", "thread", "mapping", "protected-mapping", "import", "crash"])
 def test_a_bad_preload_is_refused_with_the_reason(with_preload, source, reason):
     error = with_preload(source).connect().refusal("run", code="1")
     assert error.code == "unavailable" and reason in error.message

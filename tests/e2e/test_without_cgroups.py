@@ -44,5 +44,6 @@ def test_rlimits_hold_in_place_of_a_cgroup(start_as_user):
                            limits={"pids": 5})
         assert forks["exception"]["name"] == "BlockingIOError"
         assert daemon.run("while True: pass", limits={"cpu_ms": 100})["status"] == "cpu_limit"
-        full = daemon.run("open('f', 'wb').write(bytes(2 << 20))", limits={"scratch_bytes": 1 << 20})
+        full = daemon.run("open('f', 'wb').write(bytes(2 << 20))",
+                          limits={"scratch_bytes": 1 << 20})
         assert "scratch" in full["limits_hit"]

@@ -6,14 +6,14 @@ can observe, for the objects that the program made, and leaves the rest to the k
 
 from __future__ import annotations
 
-import _io
-import _signal
 import _thread
 import _weakref
 import atexit
 import builtins
 import gc
+import io
 import os
+import signal
 import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
@@ -31,6 +31,8 @@ FOLDER = "/sandbox"
 PATH = "/sandbox/main.py"
 FRAME_EXCEPTION = 24
 FLUSH_FAILED = 120
+# The C base of every file class: checking against the abstract one above it runs Python code.
+_FILE = io.IOBase.__mro__[1]
 
 
 def new_main(is_script: bool) -> None:
@@ -79,7 +81,7 @@ def _report(error: BaseException) -> int:
         except Exception:  # The code may have used up the memory or the descriptors.
             pass
     sys.last_type = sys.last_value = sys.last_traceback = None
-    return int(_signal.SIGINT) if isinstance(error, KeyboardInterrupt) else 1 << 8
+    return int(signal.SIGINT) if isinstance(error, KeyboardInterrupt) else 1 << 8
 
 
 def flush_streams() -> bool:
@@ -129,7 +131,7 @@ def release_objects(known_modules: int) -> None:
                         holder[key] = None
             gc.collect()
     for found in gc.get_objects():
-        if issubclass(type(found), _io._IOBase):
+        if issubclass(type(found), _FILE):
             try:
                 found.flush()
             except Exception:
@@ -140,7 +142,7 @@ def exit_with(status: int) -> None:
     """Really exits, for a process whose end its parent or init will see."""
     if os.WIFSIGNALED(status):
         flush_streams()
-        _signal.signal(os.WTERMSIG(status), _signal.SIG_DFL)
+        signal.signal(os.WTERMSIG(status), signal.SIG_DFL)
         os.kill(os.getpid(), os.WTERMSIG(status))
     native.exit_fully(os.WEXITSTATUS(status))
 

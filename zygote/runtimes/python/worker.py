@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _signal
 import gc
 import io
 import os
+import signal
 import sys
 from types import MethodType
 
@@ -105,7 +105,7 @@ def _run_script_in_lease(source: bytes) -> script.Run:
     import atexit
 
     atexit._clear()
-    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     native.claim_channel()
     os.chdir(script.FOLDER)
     gc.freeze()  # The lease's objects are not this process's to finalize.
@@ -131,7 +131,7 @@ def _renew_stdin() -> None:
 
 def _serve_many(job: native.Job) -> native.Programs:
     """A lease, or a single cell."""
-    _signal.signal(_signal.SIGINT, _ignore)
+    signal.signal(signal.SIGINT, _ignore)
     os.setpgid(0, 0)  # An interrupt goes to this group.
     script.new_main(is_script=False)
     namespace = vars(sys.modules["__main__"])

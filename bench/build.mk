@@ -1,0 +1,6 @@
+# `make bench` takes about ten minutes and wants the machine to itself. PARTS="latency load" picks.
+.PHONY: bench
+bench:
+	@ops/install-packages.sh build demo test bench
+	@$(MAKE) --no-print-directory -s all
+	/usr/bin/python3 bench/run.py $(BUILD) $(PARTS)

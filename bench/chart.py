@@ -1,0 +1,27 @@
+"""Draws each job's latency beside its peers'."""
+
+from pathlib import Path
+
+import matplotlib  # type: ignore[import]
+from matplotlib.figure import Figure  # type: ignore[import]
+
+from targets import PEERS
+
+_JOBS = {"print(1)": 1, "pandas group-by": 2}
+
+
+def draw(figures: dict[str, float], path: Path) -> None:
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sandpool"})
+    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    for axes, (title, column) in zip(figure.subplots(1, len(_JOBS)), _JOBS.items()):
+        rows = sorted(((figures[row[column]], row[0]) for row in PEERS if row[column] in figures),
+                      reverse=True)
+        if not rows:
+            continue
+        times, names = zip(*rows)
+        colours = ["#1f77b4" if name.startswith("sandpool") else "#b0b0b0" for name in names]
+        bars = axes.barh(names, times, color=colours, log=True)
+        axes.bar_label(bars, [f"{time:,.{2 if time < 10 else 0}f}" for time in times], padding=3)
+        axes.set(title=title, xlabel="median milliseconds", xlim=(min(times) / 2, max(times) * 4))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,0 +1,110 @@
+"""What the figures are held to, and the tables that say how they did."""
+
+from typing import NamedTuple
+
+# Name, then the figures for print(1) and for the group-by.
+PEERS = [
+    ("sandpool", "print", "group_by"),
+    ("sandpool, gVisor tier", "gvisor_print_ms", "gvisor_pandas_ms"),
+    ("a waiting fork, no sandbox", "print_floor", ""),
+    ("ipykernel, reused", "print_ipykernel", "group_by_ipykernel"),
+    ("no sandbox", "print_unconfined", "group_by_unconfined"),
+    ("bubblewrap", "print_bubblewrap", "group_by_bubblewrap"),
+    ("runc", "print_runc", "group_by_runc"),
+    ("runsc", "gvisor_print_cold_ms", "gvisor_pandas_cold_ms"),
+]
+
+
+class Target(NamedTuple):
+    title: str
+    unit: str
+    ours: str
+    theirs: str
+    # How the two become a score: "faster" and "more" are to be high, the rest low.
+    score: str
+    must: float
+    aim: float | None = None
+
+
+TARGETS = [
+    Target("`print(1)`, p50; bubblewrap", "ms", "print", "print_bubblewrap", "faster", 30, 50),
+    Target("the same; a waiting fork", "ms", "print", "print_floor", "times", 2.5, 1.25),
+    Target("its p99, even arrivals; bubblewrap's p50", "ms", "p99_even", "print_bubblewrap",
+           "faster", 6, 25),
+    Target("pandas group-by, p50; bubblewrap", "ms", "group_by", "group_by_bubblewrap", "faster",
+           70, 150),
+    Target("merge and sort; bubblewrap", "ms", "merge", "merge_bubblewrap", "faster", 25, 60),
+    Target("`read_csv` and `describe`; bubblewrap", "ms", "describe", "describe_bubblewrap",
+           "faster", 25, 60),
+    Target("sustained `print(1)`; bubblewrap", "/s", "print_rate", "print_rate_bubblewrap", "more",
+           2.7, 5),
+    Target("sustained group-by; bubblewrap", "/s", "group_by_rate", "group_by_rate_bubblewrap",
+           "more", 15, 30),
+    Target("goodput at 10 times the load; sustained rate", "/s", "goodput", "print_rate", "more",
+           0.9, 1),
+    Target("an idle sandbox, plain Python", "MiB", "idle_mib_plain", "", "added", 2.5, 1),
+    Target("an idle sandbox, pandas", "MiB", "idle_mib_pandas", "", "added", 8, 3),
+    Target("p50 with 1,000 sandboxes and connections; with 100", "ms", "p50_large", "p50_small",
+           "times", 1.2, 1),
+    Target("a cell on a lease; ipykernel", "ms", "cell", "cell_ipykernel", "faster", 10),
+    Target("the Python package; a bare client", "ms", "python_client", "bare_client", "added",
+           0.15),
+    Target("HTTP with keep-alive; a bare client", "ms", "http_client", "bare_client", "added", 0.5),
+    Target("through another host; local", "ms",
+           "forwarded_p50_ms", "direct_p50_ms", "added", 1),
+    Target("gVisor `print(1)`; cold runsc", "ms", "gvisor_print_ms", "gvisor_print_cold_ms",
+           "faster", 100),
+    Target("gVisor group-by; cold runsc", "ms", "gvisor_pandas_ms", "gvisor_pandas_cold_ms",
+           "faster", 100),
+    Target("gVisor sustained group-by; cold runsc", "/s", "gvisor_pandas_per_s",
+           "gvisor_pandas_cold_per_s", "more", 2),
+]
+
+OTHERS = {
+    "p99_random": "`print(1)`, p99 with random arrivals (ms)",
+    "idle_cpu_ms": "CPU of an idle pool of 1,000 (ms a second)",
+    "gvisor_print_idle_mib": "an idle gVisor sandbox, plain Python (MiB)",
+    "gvisor_pandas_idle_mib": "an idle gVisor sandbox, pandas (MiB)",
+    "gvisor_print_idle_cpu_percent": "CPU of an idle gVisor sandbox (% of a core)",
+    "redis_commands_per_s": "Redis with 1,000 hosts: commands a second",
+    "redis_cpu_percent": "its CPU (% of a core)",
+    "redis_sent_mib_per_s": "its output (MiB a second)",
+    "redis_memory_mib": "its memory (MiB)",
+    "lock_channel_kbit_per_s": "file locks between two cooperating sandboxes (kbit a second)",
+}
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{1 if abs(value) >= 10 else 2}f}"
+
+
+def _row(target: Target, figures: dict[str, float]) -> list[str]:
+    ours, theirs = figures[target.ours], figures.get(target.theirs, 0)
+    if target.score == "added":
+        score, unit = ours - theirs, f" {target.unit}"
+    else:
+        score, unit = theirs / ours if target.score == "faster" else ours / theirs, "×"
+    sign, bound = (1, "≥") if target.score in ("faster", "more") else (-1, "≤")
+    verdict = "met" if sign * score >= sign * target.must else "**missed**"
+    if target.aim and sign * score >= sign * target.aim:
+        verdict = "met, and the aim"
+    return [target.title, f"{_number(ours)} {target.unit}",
+            f"{_number(theirs)} {target.unit}" if theirs else "", _number(score) + unit,
+            f"{bound} {target.must:g}", f"{target.aim:g}" if target.aim else "", verdict]
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def report(figures: dict[str, float]) -> str:
+    return "\n".join([
+        _table(["Measure; against", "sandpool", "Other", "Score", "Target", "Aim", ""],
+               [_row(target, figures) for target in TARGETS
+                if target.ours in figures and (not target.theirs or target.theirs in figures)]),
+        _table(["Median, ms", "`print(1)`", "pandas group-by"],
+               [[name, *(_number(figures[key]) if key in figures else "" for key in keys)]
+                for name, *keys in PEERS]),
+        _table(["Also measured", ""],
+               [[title, _number(figures[key])] for key, title in OTHERS.items() if key in figures]),
+    ])
