@@ -98,8 +98,7 @@ def test_a_tenant_can_be_held_to_gvisor(start_daemon):
 
 @pytest.mark.parametrize("program, reason", [(None, "install gVisor"), ("false", "runsc")],
                          ids=["missing", "failing"])
-def test_without_a_working_runsc_nothing_runs_on_a_weaker_tier(start_daemon, tmp_path, program,
-                                                              reason):
+def test_without_a_working_runsc_nothing_runs(start_daemon, tmp_path, program, reason):
     if program:
         shutil.copy(need_program(program), tmp_path / "runsc")
     daemon = start_daemon(STRONG + "interpreter = /usr/bin/python3\n" + WEAK,
@@ -156,6 +155,14 @@ def test_the_loss_of_a_part_of_gvisor_ends_the_sandbox(mixed, part):
 def test_a_large_write_is_whole(mixed):
     code = "import os; assert os.write(1, bytes(300000)) == os.write(2, bytes(300000)) == 300000"
     assert len(mixed.connect().output(code)) == 300000
+
+
+def test_shared_memory_has_a_cap_of_its_own(mixed):
+    assert probe(mixed.connect(), """
+        import pathlib
+        tell([attempt(pathlib.Path(path).write_bytes, bytes(20 << 20))
+              for path in ("/dev/shm/a", "/dev/shm/b", "/tmp/a", "/sandbox/b")])
+    """) == ["worked", "ENOSPC", "worked", "ENOSPC"]
 
 
 def test_ls_and_stat_work(mixed):

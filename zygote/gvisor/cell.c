@@ -107,6 +107,7 @@ pid_t gvisor_cell_start(const struct gvisor_pool *pool, const struct control *or
 		return pid;
 
 	struct cell cell = { .holder = holder_new(pool, order->slot), .serial = order->serial };
+	cell.holder.hurry = order->value & MAKE_HURRY;
 	struct control failure = { .type = CONTROL_FAILED, .serial = order->serial };
 	if (confine_take_steps(steps, ARRAY_LEN(steps), &cell, failure.text, sizeof failure.text) <
 	    0) {

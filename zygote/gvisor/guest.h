@@ -6,7 +6,7 @@
  *   2. up: a struct guest_staged. A Python interpreter has done its imports, and the sandbox holds
  *      no descriptor of the host's but its standard streams. A checkpoint is taken here, so a
  *      restored sandbox begins at the next step.
- *   3. down: one byte, with the descriptors of enum guest_fd.
+ *   3. down: one byte, 1 if a request is waiting, with the descriptors of enum guest_fd.
  *   4. up: one byte, to say that they have come.
  *   5. down: one byte, to say that they are fit for use. Init becomes the agent.
  */

@@ -35,7 +35,6 @@ struct holder holder_new(const struct gvisor_pool *pool, uint32_t slot)
 	return (struct holder){
 		.pool = pool,
 		.id = pool->launch->rootless ? 0 : slot + 1,
-		.scratch_bytes = pool->launch->pool.standard.of[LIMIT_SCRATCH],
 		.log_fd = -1,
 		.outside = { -1, -1, -1, -1 },
 		.inside = { -1, -1, -1, -1 },
@@ -45,8 +44,9 @@ struct holder holder_new(const struct gvisor_pool *pool, uint32_t slot)
 /* A tmpfs of the host's, which the gofer serves: gVisor's own cannot change size at a lease. */
 static int mount_scratch(struct holder *holder)
 {
+	uint64_t bytes = holder->pool->launch->pool.standard.of[LIMIT_SCRATCH];
 	int context = holder->scratch_context_fd = fsopen("tmpfs", FSOPEN_CLOEXEC);
-	int rc = context < 0 ? -errno : scratch_configure(context, holder->scratch_bytes);
+	int rc = context < 0 ? -errno : scratch_configure(context, bytes);
 	if (rc < 0)
 		return rc;
 	if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
@@ -179,13 +179,13 @@ int holder_checkpoint(void *state)
 int holder_hand_over(void *state)
 {
 	struct holder *holder = state;
-	char byte = 0;
+	char byte = (char)holder->hurry;
 	int rc = io_send_fds(holder->guest_fd, &byte, 1, holder->inside, channel_count(holder));
 	if (rc == 0)
 		rc = hear(holder, &byte, 1);
 	/*
-	 * gVisor has made the pipes non-blocking, and would return from a large write with a part of
-	 * it written. Linux never does, and an unbuffered Python or Node.js would drop the rest.
+	 * gVisor has made the pipes non-blocking, and would return from a large write with a part
+	 * of it written. Linux never does, and an unbuffered Python or Node.js would drop the rest.
 	 */
 	for (size_t i = GUEST_STDOUT; rc == 0 && i <= GUEST_STDERR; i++)
 		rc = io_set_nonblocking(holder->inside[i], false);

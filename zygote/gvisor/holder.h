@@ -22,7 +22,7 @@ struct gvisor_pool {
 struct holder {
 	const struct gvisor_pool *pool;
 	unsigned id; /* the sandbox's uid and gid in the pool's user namespace */
-	uint64_t scratch_bytes;
+	bool hurry;  /* a request is waiting */
 	int scratch_fd, scratch_context_fd;
 	pid_t runsc_pid;
 	int guest_fd;

@@ -10,13 +10,13 @@
 #include "zygote/root.h"
 #include "zygote/tree.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <limits.h>
 #include <sys/mount.h>
 
 const struct yard_place yard_places[YARD_PLACE_COUNT] = {
 	{ YARD_SCRATCH "/tmp", "/tmp", 01777 },
-	{ YARD_SCRATCH "/shm", "/dev/shm", 01777 },
 	{ YARD_SCRATCH "/home", AGENT_HOME_DIR, 0755 },
 	{ YARD_SCRATCH "/work", AGENT_WORK_DIR, 0755 },
 };
@@ -67,9 +67,24 @@ static void carry_over(json_t *mounts, const char *place)
 	}
 }
 
-static json_t *describe_mounts(void)
+/*
+ * Not in scratch: to the gofer two hard links are two files, so processes that open one named
+ * semaphore would never wake each other.
+ */
+static void add_shared_memory(json_t *mounts, uint64_t bytes)
+{
+	char size[32];
+	(void)text_format(size, sizeof size, "size=%" PRIu64, bytes);
+	append(mounts,
+	       json_pack("{ss ss ss s[sss]}", "type", "tmpfs", "source", "shm", "destination",
+			 "/dev/shm", "options", "nosuid", "mode=1777", size));
+	carry_over(mounts, "/dev/shm");
+}
+
+static json_t *describe_mounts(const struct pool_settings *pool)
 {
 	json_t *mounts = json_array();
+	add_shared_memory(mounts, pool->standard.of[LIMIT_SCRATCH]);
 	/* In place of gVisor's own, which would tell the code of every processor of the host. */
 	add_bind(mounts, YARD_ROOT "/sys", "/sys", "ro");
 	for (size_t i = 0; i < YARD_PLACE_COUNT; i++) {
@@ -96,12 +111,12 @@ static json_t *describe_process(void)
 }
 
 /* The OCI runtime specification, which is the same for every sandbox. The caller frees it. */
-static char *describe_sandbox(void)
+static char *describe_sandbox(const struct pool_settings *pool)
 {
 	json_t *spec =
 		json_pack("{ss ss s{sssb} so so s{}}", "ociVersion", "1.0.2", "hostname",
 			  ENVIRONMENT_HOSTNAME, "root", "path", YARD_ROOT, "readonly", true,
-			  "process", describe_process(), "mounts", describe_mounts(), "linux");
+			  "process", describe_process(), "mounts", describe_mounts(pool), "linux");
 	char *text = json_dumps(spec, JSON_COMPACT);
 	json_decref(spec);
 	require(text ? 0 : -ENOMEM, "describe the sandbox to runsc");
@@ -121,7 +136,7 @@ void yard_build(struct zygote_launch *launch)
 	find_runsc(runsc);
 	root_build(launch, NULL);
 	require(environment_install(launch), "set the environment");
-	AUTO_FREE char *spec = describe_sandbox();
+	AUTO_FREE char *spec = describe_sandbox(&launch->pool);
 
 	AUTO_CLOSE int root =
 		require(or_errno(open_tree(AT_FDCWD, ROOT_STAGE,

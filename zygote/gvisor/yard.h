@@ -22,7 +22,7 @@ struct yard_place {
 };
 
 enum {
-	YARD_PLACE_COUNT = 4
+	YARD_PLACE_COUNT = 3
 };
 extern const struct yard_place yard_places[YARD_PLACE_COUNT];
 

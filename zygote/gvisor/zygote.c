@@ -1,6 +1,6 @@
 /*
  * The gVisor tier's zygote: PID 1 of its pool. It starts with the supervisor's privileges and keeps
- * capabilities only in the pool's user namespace. From poolmgr it takes two numbers.
+ * capabilities only in the pool's user namespace. From poolmgr it takes three numbers.
  */
 #include "base/io.h"
 #include "base/text.h"
@@ -25,7 +25,6 @@ static void plan_guest(const struct pool_settings *settings, struct guest_plan *
 {
 	/* Only what the agent needs: the code can read all of it, so no path of the host's. */
 	plan->pool.runtime = settings->runtime;
-	plan->pool.standard = settings->standard;
 	memcpy(plan->pool.interpreter, settings->interpreter, sizeof settings->interpreter);
 	memcpy(plan->pool.command, settings->command, sizeof settings->command);
 	memcpy(plan->pool.preload, settings->preload, sizeof settings->preload);

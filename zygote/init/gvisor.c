@@ -215,5 +215,7 @@ void guest_serve(void)
 		.channel_fd = guest.fds[GUEST_AGENT],
 		.runtime_fd = guest.fds[GUEST_RUNTIME],
 		.forked_worker = guest.plan.pool.runtime == RUNTIME_PYTHON,
+		.has_cgroup = true,
+		.counts_pids = true,
 	});
 }

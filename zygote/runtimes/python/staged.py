@@ -37,14 +37,16 @@ def _resident_bytes() -> int:
         return int(numbers.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def _await_channels() -> None:
+def _await_channels() -> bool:
+    """Says whether a request is already waiting."""
     init = _socket.socket(fileno=STAGE_FD)
     init.sendall(_resident_bytes().to_bytes(8, sys.byteorder))
-    _, [(_, _, rights)], _, _ = init.recvmsg(1, _socket.CMSG_SPACE(4 * len(_CHANNELS)))
+    hurry, [(_, _, rights)], _, _ = init.recvmsg(1, _socket.CMSG_SPACE(4 * len(_CHANNELS)))
     init.close()
     for received, place in zip(memoryview(rights).cast("i"), _CHANNELS):
         os.dup2(received, place)
         os.close(received)
+    return any(hurry)
 
 
 def _reseed_what_a_fork_would() -> None:
@@ -57,7 +59,7 @@ def _reseed_what_a_fork_would() -> None:
 
 def prepare() -> None:
     """Returns with the channels in place, and random state of its own."""
-    warmup.prepare_template()
+    programs = warmup.prepare_template()
     cell.prepare()
     gc.collect()
     generators = randomness.find_generators()
@@ -66,7 +68,12 @@ def prepare() -> None:
         _empty(folder)
     gc.freeze()
 
-    _await_channels()
+    hurry = _await_channels()
     legacy.renew()
+    if not hurry:
+        # A restored process faults on every page that it touches, and gVisor's faults are dear.
+        for source in programs:
+            warmup._exercise(source, 1)
+        gc.collect()
     _reseed_what_a_fork_would()
     randomness.reseed(generators)
