@@ -158,6 +158,17 @@ static void interrupt_group(pid_t leader)
 		(void)kill(leader, SIGINT);
 }
 
+static void interrupt_runtime(const struct jobs *jobs)
+{
+	/*
+	 * Node.js has no handler for some microseconds as a cell reaches its first `await`, which
+	 * is just when a caller that reacts to the cell's start or output would interrupt it.
+	 */
+	if (jobs->pool->runtime == RUNTIME_NODE)
+		usleep(SETTLE_US);
+	interrupt_group(jobs->runtime_pid);
+}
+
 void jobs_interrupt(struct jobs *jobs)
 {
 	if (jobs->job_pid != 0)
@@ -165,7 +176,7 @@ void jobs_interrupt(struct jobs *jobs)
 	else if (has_waiter(jobs) && !jobs->runtime.interruptible)
 		jobs->interrupt_pending = true;
 	else
-		interrupt_group(jobs->runtime_pid);
+		interrupt_runtime(jobs);
 }
 
 void jobs_continue_runtime(struct jobs *jobs)
@@ -173,9 +184,7 @@ void jobs_continue_runtime(struct jobs *jobs)
 	waiter_continue(&jobs->runtime);
 	if (jobs->interrupt_pending && jobs->runtime.interruptible) {
 		jobs->interrupt_pending = false;
-		/* Node.js has no handler for a moment as a cell reaches its first `await`. */
-		usleep(SETTLE_US);
-		interrupt_group(jobs->runtime_pid);
+		interrupt_runtime(jobs);
 	}
 }
 

@@ -34,7 +34,7 @@ function valueOf({ objectId, unserializableValue, value }) {
   return found;
 }
 
-/** Calls `settle` with { value } or { thrown, line }, at once or when the cell's awaits are over. */
+/** Calls `settle` with { value } or { thrown, line }, at once or after the cell's awaits. */
 function evaluate(code, name, settle) {
   const expression = `${withImportCalls(code)}\n//# sourceURL=${name}`;
   const params = { expression, replMode: true, objectGroup: OBJECT_GROUP };

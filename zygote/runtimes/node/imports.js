@@ -42,7 +42,7 @@ function asDeclaration(statement, clause = '', specifier = '') {
   return text.replace(/\n/g, ' ') + statement.replace(/[^\n]/g, '');
 }
 
-/** The code with the statement that V8 refused rewritten, or null if it failed for another cause. */
+/** The code with the statement that V8 refused rewritten, or null if that was not the fault. */
 function withoutImportStatement(code, { exception, lineNumber, columnNumber }) {
   const stack = exception?.description ?? '';
   const hasRun = /\bcell-\d+:\d/.test(stack);

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Sourced by a sandbox's bash, which is confined and trusts the agent. Takes a job from the descriptor
-# in $1, in the form that zygote/agent/waiter.h describes.
+# Sourced by a sandbox's bash, which is confined and trusts the agent. Takes a job from the
+# descriptor in $1, in the form that zygote/agent/waiter.h describes.
 
 _sandpool_read_kind() {
 	local -a head
