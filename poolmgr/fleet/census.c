@@ -321,8 +321,6 @@ static void on_closed(void *owner, const char *reason)
 
 void census_want(struct census *census, enum topic topic, const char *name)
 {
-	if (!census_is_sampled(&census->status))
-		return;
 	struct want *slot = &census->wants[0];
 	for (struct want *want = slot; want < census->wants + MAX_WANTS; want++) {
 		if (want->subject.topic == topic && strcmp(want->subject.name, name) == 0) {

@@ -161,7 +161,8 @@ static bool may_yet_appear(const struct forward *forward)
 	const struct census_status *status = census_status(forward->fleet->census);
 	if (!status->up)
 		return status->failures == 0;
-	return status->last_completed < forward->first_round;
+	/* A host's very first round only learns that the fleet is too large to read whole. */
+	return status->last_completed < max_u64(forward->first_round, 2);
 }
 
 static void park(struct forward *forward)

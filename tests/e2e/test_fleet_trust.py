@@ -4,7 +4,6 @@ import os
 import socket
 import ssl
 import subprocess
-import threading
 
 import msgpack
 import pytest
@@ -227,11 +226,9 @@ def test_a_server_that_talks_nonsense_cannot_stop_the_daemon():
 
     with Fleet() as fleet, fleet.hub.inside(socket.create_server, (HUB, 7000)) as server:
         server.settimeout(PATIENCE)
-        mock = threading.Thread(target=serve, args=[server])
-        mock.start()
         host = fleet.add("a", LAZY.format("near"), redis=f"redis://{HUB}:7000")
         poolmgr = host.pid("poolmgr")
-        mock.join()
+        serve(server)
         wait_until(lambda: host.metric("redis_failures_total") >= len(answers), "each to fail")
         assert host.run("true", pool="near")["exit_code"] == 0
         assert host.pid("poolmgr") == poolmgr
