@@ -13,6 +13,10 @@
 #include <sys/mman.h>
 
 #define ERROR_MARK "error: "
+/* More than a request's default wait and time limit together. */
+enum {
+	PATIENCE_MS = 60000
+};
 
 static void add_text(struct buf *out, const char *key, const char *value)
 {
@@ -96,6 +100,8 @@ bool trial_start(struct trial *trial, const struct server_settings *server,
 json_t *trial_call(struct trial *trial, const char *method, json_t *params)
 {
 	buf_free(&trial->problem);
+	json_int_t queue_ms = json_integer_value(json_object_get(params, "queue_ms"));
+	trial->rpc.patience_ms = (int)min_u64((uint64_t)queue_ms + PATIENCE_MS, INT_MAX);
 	int rc = rpc_send_json(&trial->rpc, method, params);
 	json_decref(params);
 	if (rc == 0)
@@ -113,7 +119,7 @@ json_t *trial_call(struct trial *trial, const char *method, json_t *params)
 const char *trial_problem(const struct trial *trial)
 {
 	return trial->problem.size > 0 ? trial->problem.data
-				       : "the daemon stopped and gave no reason";
+				       : "the daemon gave no answer and no reason";
 }
 
 void trial_stop(struct trial *trial)

@@ -49,8 +49,10 @@ static int read_more(struct rpc *rpc, int wake_fd)
 {
 	struct pollfd waits[] = { { .fd = wake_fd, .events = POLLIN },
 				  { .fd = rpc->fd, .events = POLLIN } };
-	if (TEMP_FAILURE_RETRY(poll(waits, ARRAY_LEN(waits), -1)) < 0)
-		return -errno;
+	int timeout_ms = rpc->patience_ms > 0 ? rpc->patience_ms : -1;
+	long ready = TEMP_FAILURE_RETRY(poll(waits, ARRAY_LEN(waits), timeout_ms));
+	if (ready <= 0)
+		return ready < 0 ? -errno : -ETIMEDOUT;
 	if (waits[0].revents)
 		return -EINTR;
 
@@ -118,6 +120,8 @@ void rpc_log_failure(int rc)
 			"a request holds %d MiB at most, input and files included; give the pool a "
 			"`mount` for large data",
 			(int)(WIRE_MAX_MESSAGE_BYTES / MIB));
+	else if (rc == -ETIMEDOUT)
+		log_error("the daemon does not answer; its log may say why");
 	else if (rc == -EBADMSG)
 		log_error("the reply is not MessagePack-RPC: is that a sandpool daemon's socket?");
 	else

@@ -5,9 +5,15 @@
 
 #include <jansson.h>
 
+/* For what a daemon answers without waiting for a sandbox. */
+enum {
+	RPC_PROMPT_MS = 20000
+};
+
 /* Start one as { .fd = connected }; it owns the descriptor. */
 struct rpc {
 	int fd;
+	int patience_ms; /* the longest silence, if it is not 0; then -ETIMEDOUT */
 	uint32_t last_id; /* of the request that rpc_begin last started */
 	struct buf output;
 	struct buf input;
