@@ -5,4 +5,9 @@ all: $(LIBEXEC)/image_survey.py
 $(LIBEXEC)/image_survey.py: clients/cli/image_survey.py
 	install -D -m 644 $< $@
 
+test_cli_SOURCES := clients/cli/entry.c clients/common/convert.c
+test_cli_PACKAGES := jansson openssl
+fuzz_cli_SOURCES := $(test_cli_SOURCES) clients/cli/audit_format.c
+fuzz_cli_PACKAGES := $(test_cli_PACKAGES)
+
 -include $(wildcard clients/*/build.mk)

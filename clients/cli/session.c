@@ -15,6 +15,7 @@ const struct flag session_flags[] = {
 	{ "seed", FLAG_SEED, "N", "seed the runtime's random generators" },
 	{ "isolation", FLAG_ISOLATION, "TIER", "the weakest tier to accept: process or gvisor" },
 	{ "queue", FLAG_QUEUE, "TIME", "how long to wait for a sandbox" },
+	{ "config", FLAG_PRIVATE_CONFIG, "FILE", "use a private daemon that has these settings" },
 	{ 0 },
 };
 
@@ -91,6 +92,9 @@ int session_take(struct session *session, int key, const char *value)
 		return take_number(sandbox, "seed", "seed", UNIT_COUNT, value);
 	case FLAG_QUEUE:
 		return take_number(sandbox, "queue_ms", "queue", UNIT_MS, value);
+	case FLAG_PRIVATE_CONFIG:
+		session->config = value;
+		return 0;
 	case FLAG_ISOLATION:
 		return json_object_set_new(sandbox, "isolation", convert_text(span_of(value)));
 	default:
@@ -104,7 +108,14 @@ int session_take(struct session *session, int key, const char *value)
 int session_connect(struct session *session)
 {
 	session->interrupts_fd = interrupts_watch();
-	int rc = endpoint_open(&session->endpoint, &session->where);
+	if (session->config && (session->where.socket || session->where.token_file)) {
+		log_error("--config starts a daemon of its own, so it takes no --socket or "
+			  "--token-file");
+		return -EINVAL;
+	}
+	int rc = session->config ? endpoint_start_private(&session->endpoint, session->config,
+							  STDERR_FILENO)
+				 : endpoint_open(&session->endpoint, &session->where);
 	if (rc < 0)
 		return rc;
 	session->rpc.fd = endpoint_connect(&session->endpoint);

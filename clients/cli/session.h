@@ -17,11 +17,13 @@ enum {
 	FLAG_SEED,
 	FLAG_QUEUE,
 	FLAG_ISOLATION,
+	FLAG_PRIVATE_CONFIG,
 	FLAG_AFTER_SESSION
 };
 
 struct session {
 	struct endpoint_options where;
+	const char *config; /* of a private daemon that the user asked for, or NULL */
 	struct flag limit_flags[LIMIT_COUNT + 1];
 	json_t *sandbox; /* the keys that `run` and `lease` both take */
 	struct uploads uploads;

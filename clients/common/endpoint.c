@@ -196,7 +196,8 @@ static int present_token(struct rpc *rpc, const char *token)
 
 int endpoint_connect(const struct endpoint *endpoint)
 {
-	AUTO_RPC struct rpc rpc = { .fd = endpoint_dial(endpoint, 0), .patience_ms = RPC_PROMPT_MS };
+	AUTO_RPC struct rpc rpc = { .fd = endpoint_dial(endpoint, 0),
+				    .patience_ms = RPC_PROMPT_MS };
 	if (rpc.fd < 0) {
 		log_error("cannot reach the daemon at %s: %s; %s", endpoint->socket,
 			  strerror(-rpc.fd), endpoint_fix(endpoint, -rpc.fd));

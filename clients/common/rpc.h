@@ -13,7 +13,7 @@ enum {
 /* Start one as { .fd = connected }; it owns the descriptor. */
 struct rpc {
 	int fd;
-	int patience_ms; /* the longest silence, if it is not 0; then -ETIMEDOUT */
+	int patience_ms;  /* the longest silence, if it is not 0; then -ETIMEDOUT */
 	uint32_t last_id; /* of the request that rpc_begin last started */
 	struct buf output;
 	struct buf input;
