@@ -1,4 +1,4 @@
-"""`sandpool audit` finds every job in the trail, whatever the job wrote and the file went through."""
+"""`sandpool audit` finds every job in the trail, whatever it wrote or the file suffered."""
 import hashlib
 import json
 import signal

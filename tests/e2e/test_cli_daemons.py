@@ -25,7 +25,8 @@ def test_each_command_has_help():
     assert set(commands) >= {"run", "serve", "status", "top", "doctor", "audit", "repl", "image"}
     for command in commands:
         done = sandpool(command, "--help")
-        assert done.returncode == 0 and done.stdout.startswith(f"Usage: sandpool {command}".encode())
+        assert done.returncode == 0
+        assert done.stdout.startswith(f"Usage: sandpool {command}".encode())
     assert (sandpool().returncode, sandpool("rnu").returncode) == (2, 2)
 
 

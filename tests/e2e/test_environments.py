@@ -204,7 +204,8 @@ def test_links_in_a_root_lead_nowhere_outside(start_daemon, tier, folder):
         (root / name).symlink_to(outside)
     (root / "up").symlink_to("../" * 9 + str(outside))
 
-    client = start_daemon(settings + f"isolation = {tier}\nmount = {folder}/data:/data/in").connect()
+    settings += f"isolation = {tier}\nmount = {folder}/data:/data/in"
+    client = start_daemon(settings).connect()
     assert client.output("""
         cat /data/in/file /out/passwd /up/passwd /../outside/passwd 2> /dev/null
         grep -c secret /etc/passwd
