@@ -1,0 +1,107 @@
+"""Guards that another guard hides, or whose loss would not show in an ordinary job.
+
+These only look, or aim at what the test made, so they are safe to run with the guard taken away.
+"""
+import os
+import socket
+from pathlib import Path
+
+import pytest
+
+from harness import need_root
+from probing import probe
+
+POOL = "[pool.python]\nwarm = 1\n"
+
+
+def limits_in(text):
+    """The hard limits of a /proc/PID/limits, by name."""
+    return {line[:25].strip(): line[25:].split()[1] for line in text.splitlines()[1:]}
+
+
+def test_what_the_daemon_gives_its_helpers_is_not_given_to_code(start_daemon):
+    options = os.environ.get("LSAN_OPTIONS", "") + ":verbosity=0"
+    daemon = start_daemon(POOL, env={"LSAN_OPTIONS": options})
+    assert "LSAN_OPTIONS" not in daemon.connect().output(argv=["env"])
+
+
+def test_helpers_get_none_of_the_daemons_secrets_or_groups(start_daemon):
+    need_root("to set groups and read the helpers' environment")
+    daemon = start_daemon(POOL, env={"SECRET": "canary"}, extra_groups=[54321])
+    daemon.wait_for_stock()
+    supervisor, *helpers = daemon.processes()
+    for name, mark in (("environ", b"SECRET=canary"), ("status", b"Groups:\t54321")):
+        assert mark in Path(f"/proc/{supervisor}/{name}").read_bytes()
+        assert [pid for pid in helpers if mark in Path(f"/proc/{pid}/{name}").read_bytes()] == []
+
+
+@pytest.mark.parametrize("role", ["poolmgr", "scrubber"])
+def test_a_helpers_memory_is_closed_to_its_own_uid(daemon, role):
+    need_root("to tell a helper's uid from root's")
+    assert os.stat(f"/proc/{daemon.pid(role)}/mem").st_uid == 0
+
+
+def test_a_zygote_shares_no_namespace_with_the_host(start_daemon):
+    """Each sandbox has its own, so only a preload would find these missing."""
+    daemon = start_daemon(POOL)
+    daemon.wait_for_stock()
+    zygote = daemon.pid("zygote")
+    assert [kind for kind in ("user", "mnt", "pid", "net", "ipc", "uts")
+            if os.readlink(f"/proc/{zygote}/ns/{kind}") == os.readlink(f"/proc/self/ns/{kind}")
+            ] == []
+
+
+def test_no_session_or_process_group_reaches_outside(client):
+    """One that was made outside the PID namespace shows as 0."""
+    assert 0 not in probe(client, """
+        tell([ask(pid) for ask in (os.getsid, os.getpgid) for pid in (1, os.getpid())])
+    """)
+
+
+@pytest.mark.parametrize("job", [
+    {"code": "print(open('/proc/self/limits').read(), end='')"},
+    {"argv": ["cat", "/proc/self/limits"]},
+], ids=["worker", "argv"])
+def test_shares_of_the_hosts_quotas_are_small(client, job):
+    hard = limits_in(client.output(**job))
+    most = {"open files": 4096, "pending signals": 256, "msgqueue size": 96 << 10,
+            "locked memory": 64 << 10, "nice priority": 0, "realtime priority": 0}
+    assert [name for name in most if float(hard[f"Max {name}"].replace("unlimited", "inf"))
+            > most[name]] == []
+
+
+def test_a_sandbox_gets_few_ptys(client):
+    assert probe(client, """
+        tell([attempt(os.openpty) for _ in range(17)].count("worked"))
+    """) == 16
+
+
+def test_a_sandbox_gets_few_inotify_instances(client):
+    need_root("to give each sandbox a uid")
+    assert probe(client, """
+        tell([call("inotify_init") for _ in range(5)].count("worked"))
+    """) == 4
+
+
+def test_only_the_devices_are_on_mounts_that_allow_devices(client):
+    mounts = [line.split() for line in client.output(argv=["cat", "/proc/mounts"]).splitlines()]
+    assert {place for _, place, _, options, *_ in mounts if "nodev" not in options} == {
+        f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "pts")}
+
+
+def test_a_socket_or_fifo_in_a_mount_does_not_lead_to_the_host(start_daemon, tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    with socket.socket(socket.AF_UNIX) as listener, open(tmp_path / "fifo", "r+b", buffering=0):
+        listener.bind(str(tmp_path / "s"))
+        listener.listen()
+        for path in (tmp_path, tmp_path / "fifo", tmp_path / "s"):
+            path.chmod(0o777)
+        assert probe(start_daemon(POOL + f"mount = {tmp_path}:/data").connect(), """
+            tell([attempt(socket.socket(socket.AF_UNIX).connect, "/data/s"),
+                  attempt(os.open, "/data/fifo", os.O_WRONLY | os.O_NONBLOCK)])
+        """) == ["ECONNREFUSED", "ENXIO"]
+
+
+def test_the_daemons_oom_score_is_not_passed_on(start_daemon):
+    daemon = start_daemon(POOL, wrapper=["choom", "-n", "500", "--"])
+    assert daemon.connect().output(argv=["cat", "/proc/self/oom_score_adj"]) == "0\n"
