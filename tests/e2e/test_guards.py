@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import need_root
-from probing import probe
+from probing import probe, probe_lease
 
 POOL = "[pool.python]\nwarm = 1\n"
 
@@ -105,3 +105,39 @@ def test_a_socket_or_fifo_in_a_mount_does_not_lead_to_the_host(start_daemon, tmp
 def test_the_daemons_oom_score_is_not_passed_on(start_daemon):
     daemon = start_daemon(POOL, wrapper=["choom", "-n", "500", "--"])
     assert daemon.connect().output(argv=["cat", "/proc/self/oom_score_adj"]) == "0\n"
+
+
+def test_a_sandbox_shares_no_namespace_with_a_zygote(start_daemon):
+    """Two sandboxes may differ only because they came from different zygotes."""
+    daemon = start_daemon(POOL + "max = 1")
+    kinds = ("user", "mnt", "pid", "net", "ipc", "uts", "cgroup")
+    client = daemon.connect()
+    inside = probe_lease(client, client.call("lease")["lease"],
+                         f"tell([os.readlink('/proc/self/ns/' + kind) for kind in {kinds}])")
+    outside = {os.readlink(f"/proc/{daemon.pid('zygote')}/ns/{kind}") for kind in kinds}
+    assert outside.isdisjoint(inside)
+
+
+def test_code_cannot_make_the_daemon_wait(client):
+    """With data at hand neither call would sleep, so only the filter can say EINVAL."""
+    assert probe(client, """
+        import struct
+        near, far = socket.socketpair()
+        far.send(b"xx")
+        pipe = os.pipe()[1]
+        tcp = socket.socket()
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 9))
+        tell([attempt(os.splice, near.fileno(), pipe, 1),
+              attempt(os.sendfile, pipe, near.fileno(), None, 1),
+              tcp.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER)])
+    """) == ["EINVAL", "EINVAL", 0]
+
+
+def test_what_others_read_cannot_be_watched(client):
+    """The masks are IN_MODIFY, then IN_ACCESS, IN_CLOSE_NOWRITE, IN_OPEN and all of them."""
+    assert probe(client, """
+        import ctypes, fcntl
+        watcher = ctypes.CDLL(None).inotify_init()
+        tell([*(call("inotify_add_watch", watcher, b".", mask) for mask in (2, 1, 16, 32, 4095)),
+              attempt(fcntl.fcntl, os.open(".", os.O_RDONLY), fcntl.F_NOTIFY, fcntl.DN_ACCESS)])
+    """) == ["worked", "EPERM", "EPERM", "EPERM", "EPERM", "EINVAL"]
