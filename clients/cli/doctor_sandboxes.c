@@ -133,7 +133,7 @@ static void explain_pool(const struct pool_settings *pool, const char *problem, 
 static void check_pool(struct doctor *doctor, const char *check, struct trial *trial,
 		       const struct pool_settings *pool)
 {
-	json_int_t wait_ms = (json_int_t)(pool->start_timeout_ms + SANDBOX_WAIT_MS);
+	json_int_t wait_ms = (json_int_t)pool->start_timeout_ms + SANDBOX_WAIT_MS;
 	json_auto_t *result =
 		trial->rpc.fd < 0 ? NULL
 				  : trial_call(trial, "run",

@@ -106,8 +106,8 @@ static int load_code(struct run *run, const char *path)
 	int rc = from_input ? io_read_to_end(STDIN_FILENO, WIRE_MAX_CODE_BYTES, &code)
 			    : io_read_file(AT_FDCWD, path, WIRE_MAX_CODE_BYTES, &code);
 	if (rc == -EFBIG)
-		log_error("%s holds more than the %d MiB that code may; send it with --file", path,
-			  (int)(WIRE_MAX_CODE_BYTES / MIB));
+		log_error("%s holds more than the %d KiB that code may; send it with --file", path,
+			  (int)(WIRE_MAX_CODE_BYTES / KIB));
 	else if (rc < 0)
 		log_error("cannot read %s: %s; code goes after -c, and a program after --", path,
 			  strerror(-rc));
