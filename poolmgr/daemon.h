@@ -62,6 +62,7 @@ struct daemon {
 	struct settings *settings; /* replaced by a reload: keep no pointer into it */
 	enum cgroup_version cgroups;
 	int listener_fds[LISTENER_FLEET + 1]; /* -1 if absent; take one with fd_move */
+	bool rootless; /* sandboxes have our own host uid; known from the first one */
 	bool draining;
 	bool stopping; /* the drain is over, and what is left is being cancelled */
 	uint64_t started_ns;

@@ -13,6 +13,8 @@
 #include <signal.h>
 
 #define TICK_NS (50 * NS_PER_MS)
+/* An interrupt that comes before the runtime has taken up its job is lost. */
+#define UPTAKE_NS (30 * NS_PER_MS)
 /* A lease's job gets an interrupt, another after this, and then a kill. */
 #define REPEAT_NS (400 * NS_PER_MS)
 #define GRACE_NS (1000 * NS_PER_MS)
@@ -190,8 +192,12 @@ void job_stop(struct job *job, enum status verdict)
 	} else if (job->phase == JOB_PREPARING) {
 		set_verdict(job, verdict);
 	} else if (job->phase == JOB_RUNNING && job->interrupts == 0) {
+		uint64_t age_ns = clock_now_ns() - job->sent_ns;
 		set_verdict(job, verdict);
-		interrupt(job, REPEAT_NS);
+		if (age_ns < UPTAKE_NS)
+			set_deadline(job, UPTAKE_NS - age_ns);
+		else
+			interrupt(job, REPEAT_NS);
 	}
 }
 
@@ -273,7 +279,7 @@ static void launch(struct job *job)
 static void pass_deadline(struct job *job)
 {
 	if (job->phase == JOB_RUNNING && job->interrupts == 0)
-		job_stop(job, STATUS_WALL_LIMIT);
+		job_stop(job, job->has_verdict ? job->verdict : STATUS_WALL_LIMIT);
 	else if (job->phase == JOB_RUNNING && job->interrupts == 1)
 		interrupt(job, GRACE_NS - REPEAT_NS);
 	else

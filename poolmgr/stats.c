@@ -107,10 +107,11 @@ void method_stats(struct call *call)
 	struct daemon *daemon = call->daemon;
 	const struct server_settings *server = &daemon->settings->server;
 	msgpack_packer packer = call_begin_result(call);
-	msgpack_pack_map(&packer, daemon->fleet ? 21 : 19);
+	msgpack_pack_map(&packer, daemon->fleet ? 22 : 20);
 	pack_text(&packer, "host", server->host);
 	pack_text(&packer, "version", SANDPOOL_VERSION);
 	pack_text(&packer, "cgroups", cgroup_names[daemon->cgroups]);
+	pack_flag(&packer, "rootless", daemon->rootless);
 	pack_text(&packer, "audit", server->audit);
 	pack_text(&packer, "audit_error", trail_problem(daemon->trail));
 	pack_number(&packer, "uptime_ms", (clock_now_ns() - daemon->started_ns) / NS_PER_MS);

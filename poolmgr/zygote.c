@@ -15,6 +15,7 @@ static void take_news_of_cell(struct zygote *zygote, struct link_message *messag
 		return;
 	}
 	if (control->type == CONTROL_CELL) {
+		daemon->rootless = control->cell.host_uid == getuid();
 		if (!sandbox->has_cell && sandbox_attach(sandbox, message) < 0)
 			pool_sandbox_failed(sandbox,
 					    "out of file descriptors: raise the daemon's "

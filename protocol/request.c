@@ -50,14 +50,6 @@ const char *request_method_name(enum method method)
 	return method_names[method];
 }
 
-size_t request_count(const msgpack_object *array_or_map)
-{
-	if (!array_or_map)
-		return 0;
-	return array_or_map->type == MSGPACK_OBJECT_MAP ? array_or_map->via.map.size
-							: array_or_map->via.array.size;
-}
-
 struct span request_bytes(const msgpack_object *object)
 {
 	struct span bytes = span_of("");
@@ -526,15 +518,15 @@ static const struct key request_keys[] = {
 	{ "mode", read_mode, AT(mode), JOBS, 0 },
 	{ "args", read_words, AT(given.args), JOBS, 0 },
 	{ "stdin", read_bytes, AT(given.input), JOBS, 0 },
-	{ "env", read_env, AT(env), JOBS | TAKERS, 0 },
+	{ "env", read_env, AT(env), JOBS | ON(LEASE), 0 },
 	{ "files", read_files, AT(given.files), JOBS, 0 },
 	{ "collect", read_globs, AT(collect), JOBS, 0 },
-	{ "limits", read_limits, AT(limits), JOBS | TAKERS, 0 },
+	{ "limits", read_limits, AT(limits), JOBS | ON(LEASE), 0 },
 	{ "stream", read_bool, AT(stream), JOBS, 0 },
-	{ "tools", read_tools, AT(tools), JOBS | TAKERS, 0 },
-	{ "seed", read_number, AT(seed), JOBS | TAKERS, 0 },
-	{ "labels", read_labels, AT(labels), JOBS | TAKERS, 0 },
-	{ "queue_ms", read_wait, AT(queue_ms), JOBS | TAKERS, 0 },
+	{ "tools", read_tools, AT(tools), JOBS | ON(LEASE), 0 },
+	{ "seed", read_number, AT(seed), JOBS | ON(LEASE), 0 },
+	{ "labels", read_labels, AT(labels), JOBS | ON(LEASE), 0 },
+	{ "queue_ms", read_wait, AT(queue_ms), JOBS | ON(LEASE), 0 },
 	{ "isolation", read_tier, AT(isolation), TAKERS, 0 },
 	{ "inputs", read_inputs, AT(inputs), ON(BATCH), ON(BATCH) },
 	{ "build", read_argv, AT(build), ON(BATCH), 0 },

@@ -91,7 +91,14 @@ int request_parse(const struct wire_message *message, struct request *ret, struc
 const char *request_method_name(enum method method);
 
 /* These read what request_parse has passed. */
-size_t request_count(const msgpack_object *array_or_map);
+static inline size_t request_count(const msgpack_object *array_or_map)
+{
+	if (!array_or_map)
+		return 0;
+	return array_or_map->type == MSGPACK_OBJECT_MAP ? array_or_map->via.map.size
+							: array_or_map->via.array.size;
+}
+
 struct span request_bytes(const msgpack_object *object);
 struct request_file request_file_at(const msgpack_object *files, size_t index);
 struct request_input request_input_at(const struct request *request, size_t index);

@@ -116,3 +116,11 @@ def test_in_a_lease_some_limits_are_each_jobs_and_the_rest_are_fixed(tier_client
     assert error.code == "bad_request" and "memory_bytes" in error.message
     result = execute("b'x' * (300 << 20)")
     assert (result["status"], result["alive"]) == ("memory_limit", False)
+
+
+@pytest.mark.real_speed
+def test_a_limit_that_falls_before_the_runtime_has_its_job_leaves_the_lease_alive(client):
+    lease = client.call("lease")["lease"]
+    for _ in range(5):
+        result = client.call("exec", lease=lease, code="while True: pass", limits={"wall_ms": 1})
+        assert (result["status"], result["alive"]) == ("wall_limit", True)
