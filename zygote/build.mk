@@ -31,8 +31,11 @@ GUEST_SCRIPTS := $(patsubst zygote/runtimes/%,$(GUEST)/%,$(wildcard zygote/runti
 $(GUEST_SCRIPTS): $(GUEST)/%: zygote/runtimes/%
 	install -D -m 644 $< $@
 
+# The root is read-only, so what is not compiled here is compiled at every start of an interpreter.
 $(GUEST)/python/_sandpool/%.py: zygote/runtimes/python/%.py
 	install -D -m 644 $< $@
+	/usr/bin/python3 -I -m compileall -q -f --invalidation-mode checked-hash \
+		-d /run/sandpool/python/_sandpool $@
 
 all: $(GUEST)/bin/sandpool-init $(GUEST)/bin/sandpool-call $(NATIVE) $(SHIM) $(GUEST_SCRIPTS) \
 	$(PYTHON_PACKAGE:%=$(GUEST)/python/_sandpool/%)

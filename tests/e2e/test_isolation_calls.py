@@ -4,7 +4,6 @@ import errno
 import platform
 import re
 import signal
-import subprocess
 
 import pytest
 
@@ -23,10 +22,6 @@ NEVER = """mount umount2 pivot_root chroot open_tree move_mount fsopen fsconfig 
 @pytest.fixture(scope="module")
 def prober():
     built = BUILD / "tests/probe-calls"
-    source = REPO / "tests/probes/calls.c"
-    if not built.exists() or built.stat().st_mtime < source.stat().st_mtime:
-        built.parent.mkdir(exist_ok=True)
-        subprocess.run(["cc", "-pthread", "-o", built, source], check=True)
     return [{"path": "probe", "data": built.read_bytes(), "executable": True}]
 
 
