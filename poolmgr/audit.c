@@ -11,6 +11,7 @@
 
 /* What one record keeps of all its files together. */
 #define FILES_BUDGET_BYTES (256 * KIB)
+#define MIN_PATH_BYTES 128
 #define WHOLE SIZE_MAX
 
 static void add_flag(struct buf *out, const char *key, bool flag)
@@ -99,10 +100,13 @@ static void add_place(struct buf *out, const struct sandbox *sandbox, const stru
 
 static void add_file(struct buf *out, const struct request_file *file, uint64_t *budget)
 {
+	/* The code names the files that it makes, and an escaped byte takes six. */
+	size_t path_kept = max_u64(min_u64(file->path.size, *budget), MIN_PATH_BYTES);
+	*budget -= min_u64(file->path.size, *budget);
 	size_t kept = min_u64(min_u64(file->data.size, JSONL_FIELD_BYTES), *budget);
 	*budget -= kept;
 	jsonl_raw(out, NULL, "{");
-	jsonl_bytes(out, "path", file->path, WHOLE);
+	jsonl_bytes(out, "path", file->path, path_kept);
 	add_flag(out, "executable", file->executable);
 	jsonl_number(out, "size", file->data.size);
 	jsonl_bytes(out, "data", file->data, kept);

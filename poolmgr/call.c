@@ -3,6 +3,7 @@
 
 #include "poolmgr/admission.h"
 #include "poolmgr/audit.h"
+#include "protocol/weight.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -45,23 +46,9 @@ struct call *call_find(const struct conn *conn, uint32_t id)
 	return NULL;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): wire_scan bounds the depth. */
-static uint64_t count_elements(const msgpack_object *object)
-{
-	uint64_t count = 1;
-	if (object->type == MSGPACK_OBJECT_ARRAY)
-		for (size_t i = 0; i < object->via.array.size; i++)
-			count += count_elements(&object->via.array.ptr[i]);
-	else if (object->type == MSGPACK_OBJECT_MAP)
-		for (size_t i = 0; i < object->via.map.size; i++)
-			count += count_elements(&object->via.map.ptr[i].key) +
-				 count_elements(&object->via.map.ptr[i].val);
-	return count;
-}
-
 uint64_t call_weight(const struct call *call)
 {
-	return call->bytes.size + count_elements(call->message.params) * sizeof(msgpack_object);
+	return max_u64(call->bytes.size, weight_of(call->message.params));
 }
 
 static void call_free(struct deferred *deferred)

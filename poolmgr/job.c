@@ -245,6 +245,11 @@ static uint64_t next_tick_ns(const struct job *job, uint64_t used_us, uint64_t n
 	return max_u64(min_u64(delay_ns, left_ns / cores), NS_PER_MS);
 }
 
+static uint64_t wall_end_ns(const struct job *job)
+{
+	return job->sent_ns + min_u64(limit_of(job, LIMIT_WALL), MAX_LIMIT_MS) * NS_PER_MS;
+}
+
 static void launch(struct job *job)
 {
 	struct sandbox *sandbox = job->sandbox;
@@ -271,8 +276,7 @@ static void launch(struct job *job)
 	}
 	job->sent = true;
 	job->phase = JOB_RUNNING;
-	job->deadline_ns =
-		job->sent_ns + min_u64(limit_of(job, LIMIT_WALL), MAX_LIMIT_MS) * NS_PER_MS;
+	job->deadline_ns = wall_end_ns(job);
 	daemon_arm(&job->timer, next_tick_ns(job, 0, job->sent_ns));
 }
 
@@ -299,10 +303,18 @@ static void on_timer(evutil_socket_t fd, short events, void *context)
 			return;
 		}
 	}
-	if (now_ns >= job->deadline_ns)
+	/* Its end is only its own claim: it can hold up the agent's answer, and run on meanwhile.
+	 */
+	if (job->phase == JOB_FINISHING && !job->order.series &&
+	    now_ns >= wall_end_ns(job) + GRACE_NS) {
+		job->result.wall_us = (now_ns - job->sent_ns) / NS_PER_US;
+		set_verdict(job, STATUS_WALL_LIMIT);
+		abandon(job, "the sandbox was killed");
+	} else if (now_ns >= job->deadline_ns) {
 		pass_deadline(job);
-	else
+	} else {
 		daemon_arm(&job->timer, next_tick_ns(job, used_us, now_ns));
+	}
 }
 
 /* Turns the agent's first FAILED into the job's failure. */

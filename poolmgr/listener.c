@@ -8,6 +8,9 @@
 /* A socket that is half closed is always readable, so its full close has to be looked for. */
 #define HANGUP_POLL_NS (100 * NS_PER_MS)
 #define ACCEPT_PAUSE_NS (50 * NS_PER_MS)
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83 /* from Linux 6.16 */
+#endif
 
 enum {
 	ACCEPTS_PER_TURN = 32
@@ -171,6 +174,8 @@ int listener_start(struct daemon *daemon)
 	if (!listener)
 		return -ENOMEM;
 	int fd = daemon->listener_fds[LISTENER_CLIENTS];
+	/* Inherited by each client. Dropping a lingering socket that one had sent would block. */
+	(void)setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){ 0 }, sizeof(int));
 	listener->daemon = daemon;
 	listener->reserve_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	event_assign(&listener->readable, daemon->base, fd, EV_READ | EV_PERSIST, on_listener,

@@ -341,7 +341,8 @@ int sandbox_flush(struct sandbox *sandbox, enum side side)
 int sandbox_answer(struct sandbox *sandbox, uint64_t number, bool succeeded, struct span text)
 {
 	struct sandbox_channel *channel = &sandbox->channels[SIDE_AGENT];
-	if (++sandbox->unsent_answers > MAX_UNSENT_ANSWERS)
+	if (++sandbox->unsent_answers > MAX_UNSENT_ANSWERS ||
+	    channel->out.size - channel->sent > 2 * FRAME_MAX_BODY_BYTES)
 		return -EBADMSG;
 	size_t mark = frame_begin(&channel->out, FRAME_ANSWER);
 	frame_add_number(&channel->out, number);

@@ -2,6 +2,7 @@
 #include "protocol/request.h"
 
 #include "base/text.h"
+#include "protocol/weight.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -16,6 +17,7 @@ enum {
 	MAX_LABEL_BYTES = 4096,
 	MAX_NAMES = 256, /* tools, and the arguments of one */
 	MAX_NAME_BYTES = 256,
+	MAX_ALLOW_WEIGHT = 256 * 1024, /* it is gone through for each call, even a refused one */
 	DEFAULT_QUEUE_MS = 30 * 1000,
 	DEFAULT_IDLE_MS = 15 * 60 * 1000,
 	DEFAULT_TTL_MS = 24 * 60 * 60 * 1000,
@@ -469,6 +471,9 @@ static int read_fixed(const char *key, const msgpack_object *value, void *out, s
 
 static int read_allow(const char *key, const msgpack_object *value, void *out, struct refusal *why)
 {
+	if (weight_of(value) > MAX_ALLOW_WEIGHT)
+		return TOO_LARGE(why,
+				 "\"allow\" lists too much: use \"free\" and check in the tool");
 	int rc = read_fixed(key, value, out, why);
 	for (size_t i = 0; rc == 0 && i < request_count(value); i++)
 		if (value->via.map.ptr[i].val.type != MSGPACK_OBJECT_ARRAY)
