@@ -71,8 +71,10 @@ def test_pids_make_fork_fail(client):
     assert verdict(result) == ("exited", 0, ["pids"]) and result["stdout"] == b"4\n"
 
 
-def test_scratch_is_one_cap_for_all_writable_places(run):
-    code = "for path in '/tmp/a', '/dev/shm/b', 'c':\n open(path, 'wb', 0).write(bytes(3 << 20))"
+def test_scratch_is_one_cap_for_all_writable_places(run, tier):
+    # Under gVisor /dev/shm has a cap of its own, which test_gvisor.py checks.
+    other = "/dev/shm/b" if tier == "process" else "/home/sandbox/b"
+    code = f"for path in '/tmp/a', '{other}', 'c':\n open(path, 'wb', 0).write(bytes(3 << 20))"
     result = run(code, scratch_bytes=4 * MIB)
     assert result["limits_hit"] == ["scratch"] and "No space" in result["exception"]["message"]
     code = "print(open('a', 'wb').write(bytes(40 << 20)) >> 20)"
