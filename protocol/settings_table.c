@@ -51,7 +51,7 @@ static const struct setting server_rows[] = {
 	  .help = "who poolmgr runs as, when started as root" },
 	{ "socket_group", SETTING_WORD, SERVER(socket_group), "",
 	  .help = "the group that may connect, besides the socket's owner" },
-	{ "uid_range", SETTING_UID_RANGE, 0, 0, "700000-765535",
+	{ "uid_range", SETTING_UID_RANGE, 0, 0, "1900000000-1900999999",
 	  .help = "the host uids that sandboxes take, when started as root" },
 	{ "cgroups", SETTING_FLAG, SERVER(cgroups_required), "required",
 	  "none accepts rlimits in the place of cgroups", .choices = cgroup_needs },

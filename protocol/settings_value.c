@@ -213,10 +213,10 @@ static int store_uid_range(char *value, struct server_settings *server, struct b
 	const char *first = strsep(&value, "-");
 	if (!value || !parse_uid(first, &server->first_uid) ||
 	    !parse_uid(value, &server->last_uid) || server->first_uid > server->last_uid)
-		return REFUSE(why, "write FIRST-LAST, such as 700000-765535");
+		return REFUSE(why, "write FIRST-LAST, such as 1900000000-1900999999");
 	if (server->first_uid < 1000)
 		return REFUSE(why, "uids below 1000 are the system's: use a range that no account "
-				   "has, such as 700000-765535");
+				   "has, such as 1900000000-1900999999");
 	return 0;
 }
 

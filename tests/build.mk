@@ -72,6 +72,7 @@ test-sanitize:
 	@$(AGAIN) $(SANITIZED) sanitized-e2e
 
 .PHONY: sanitized-e2e
+sanitized-e2e: export SANDPOOL_TEST_TIERS = process
 sanitized-e2e:
 	$(call e2e,and not unsanitized,$(filter-out $(NOT_THE_DAEMON),$(E2E_FILES)))
 

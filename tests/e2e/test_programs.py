@@ -17,11 +17,15 @@ LANGUAGES = {
 }
 LIMITS = {"wall_ms": int(PATIENCE * 1000)}
 STDIN = b"one\ntwo\n"
+GVISOR_LACKS = {
+    "pty-with-a-controlling-terminal": "/dev/tty, in Debian 12's build",
+    "own-limits-and-clocks": "a CPU clock that stops while a process waits for a core",
+}
 
 PROGRAMS = REPO / "tests/programs"
 REPORTED = [json.loads(line) for line in (PROGRAMS / "reported.jsonl").read_bytes().splitlines()]
 PARTS = re.split(r"^=== (\S+) (\S+)\n", (PROGRAMS / "compared.txt").read_text(), flags=re.M)
-COMPARED = [pytest.param(language, code, id=f"{language}-{name}")
+COMPARED = [pytest.param(name, language, code, id=f"{language}-{name}")
             for language, name, code in zip(PARTS[1::3], PARTS[2::3], PARTS[3::3])]
 
 
@@ -71,7 +75,9 @@ def test_a_kind_that_broke_other_sandboxes(tier_client, case):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("language, code", COMPARED)
-def test_same_as_native(tier_client, tmp_path, language, code):
+@pytest.mark.parametrize("name, language, code", COMPARED)
+def test_same_as_native(tier, tier_client, tmp_path, name, language, code):
+    if tier == "gvisor" and name in GVISOR_LACKS:
+        pytest.skip(f"gVisor lacks {GVISOR_LACKS[name]}")
     inside = run_inside(tier_client, language, code, STDIN)
     assert comparable(inside) == comparable(run_natively(tmp_path, language, code))
