@@ -4,6 +4,7 @@ These only look, or aim at what the test made, so they are safe to run with the 
 """
 import os
 import socket
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -141,3 +142,50 @@ def test_what_others_read_cannot_be_watched(client):
         tell([*(call("inotify_add_watch", watcher, b".", mask) for mask in (2, 1, 16, 32, 4095)),
               attempt(fcntl.fcntl, os.open(".", os.O_RDONLY), fcntl.F_NOTIFY, fcntl.DN_ACCESS)])
     """) == ["worked", "EPERM", "EPERM", "EPERM", "EPERM", "EINVAL"]
+
+
+@pytest.mark.real_speed
+def test_a_forged_end_cannot_dodge_the_wall_limit(client):
+    """Init, which has files to gather, is made to wait for the one core that the code holds."""
+    result = client.run(textwrap.dedent("""
+        import os, struct
+        for n in range(6000):
+            open(str(n), "w").close()
+        for pid in (0, 1):
+            os.sched_setaffinity(pid, {min(os.sched_getaffinity(0))})
+        os.sched_setscheduler(1, os.SCHED_IDLE, os.sched_param(0))
+        os.write(60, struct.pack("<IIIQ", 12, 18, 8, 0))
+        while True:
+            pass
+    """), collect=[f"*.{n}" for n in range(256)], limits={"wall_ms": 1000})
+    assert result["status"] == "wall_limit"
+
+
+def test_a_client_cannot_pass_descriptors(client):
+    """Dropping the last reference to a lingering socket would make the daemon wait."""
+    so_passrights = 83
+    try:
+        client.socket.getsockopt(socket.SOL_SOCKET, so_passrights)
+    except OSError:
+        pytest.skip("needs Linux 6.16")
+    with pytest.raises(PermissionError):
+        socket.send_fds(client.socket, [b"\x94"], [client.socket.fileno()])
+
+
+def test_long_names_do_not_swell_the_trail(start_daemon):
+    daemon = start_daemon(POOL)
+    result = daemon.run(textwrap.dedent("""
+        import os
+        for _ in range(15):
+            os.mkdir("\\1" * 255)
+            os.chdir("\\1" * 255)
+        for n in range(300):
+            open(str(n), "w").close()
+    """), collect=["**"])
+    assert len(result["files"]) == len(daemon.audit(event="end")[0]["files"]) == 300
+    assert daemon.audit_path.stat().st_size < 3 << 20
+
+
+def test_a_grant_too_long_to_check_on_every_call_is_refused(client):
+    tools = {"pick": {"allow": {"n": list(range(100000))}}}
+    assert client.refusal("run", code="1", tools=tools).code == "too_large"
