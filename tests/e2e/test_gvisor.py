@@ -3,14 +3,15 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import uuid
 from pathlib import Path
 
 import pytest
 
-from harness import (TIERS, Daemon, RpcError, descendants, is_alive, need_program, need_root,
-                     wait_until)
-from probing import probe, probe_lease
+from harness import (SANDPOOL, TIERS, Daemon, RpcError, descendants, is_alive, need_program,
+                     need_root, wait_until)
+from probing import probe, probe_lease, program
 
 pytestmark = [pytest.mark.real_speed,
               pytest.mark.skipif("gvisor" not in TIERS, reason="not in SANDPOOL_TEST_TIERS")]
@@ -96,11 +97,11 @@ def test_a_tenant_can_be_held_to_gvisor(start_daemon):
     assert client.run("1")["isolation"] == "gvisor"
 
 
-@pytest.mark.parametrize("program, reason", [(None, "install gVisor"), ("false", "runsc")],
+@pytest.mark.parametrize("stand_in, reason", [(None, "install gVisor"), ("false", "runsc")],
                          ids=["missing", "failing"])
-def test_without_a_working_runsc_nothing_runs(start_daemon, tmp_path, program, reason):
-    if program:
-        shutil.copy(need_program(program), tmp_path / "runsc")
+def test_without_a_working_runsc_nothing_runs(start_daemon, tmp_path, stand_in, reason):
+    if stand_in:
+        shutil.copy(need_program(stand_in), tmp_path / "runsc")
     daemon = start_daemon(STRONG + "interpreter = /usr/bin/python3\n" + WEAK,
                           wrapper=["env", f"PATH={tmp_path}"])
     error = daemon.connect().refusal("run", code="1")
@@ -163,6 +164,39 @@ def test_shared_memory_has_a_cap_of_its_own(mixed):
         tell([attempt(pathlib.Path(path).write_bytes, bytes(20 << 20))
               for path in ("/dev/shm/a", "/dev/shm/b", "/tmp/a", "/sandbox/b")])
     """) == ["worked", "ENOSPC", "worked", "ENOSPC"]
+
+
+@pytest.mark.parametrize("start", [
+    "os.fork() or signal.pause()",
+    "threading.Thread(target=signal.pause, daemon=True).start()",
+], ids=["processes", "threads"])
+@pytest.mark.parametrize("as_argv", [False, True], ids=["worker", "argv"])
+def test_pids_are_counted_exactly_and_cannot_be_raised(mixed, start, as_argv):
+    code = program(f"""
+        import resource, signal, threading
+        try:
+            resource.setrlimit(resource.RLIMIT_NPROC, (99, 99))
+        except ValueError:
+            pass
+        try:
+            for made in range(20):
+                {start}
+        except (BlockingIOError, RuntimeError):
+            pass
+        tell(made)
+    """)
+    job = {"argv": ["python3", "-c", code]} if as_argv else {"code": code}
+    # Beside an argv job, the waiting worker is one of the five, as it is in the process tier.
+    assert int(mixed.connect().output(**job, limits={"pids": 5})) == (3 if as_argv else 4)
+
+
+def test_a_minimal_root(start_daemon, tmp_path):
+    subprocess.run([SANDPOOL, "image", "build", "--interpreter", "/usr/bin/python3",
+                    tmp_path / "root"], check=True)
+    daemon = start_daemon(f"{STRONG}interpreter = /usr/bin/python3\nroot = {tmp_path}/root")
+    assert probe(daemon.connect(), """
+        tell([os.path.exists("/bin/sh"), attempt(open, "/tmp/x", "w"), os.getuid()])
+    """) == [False, "worked", 1000]
 
 
 def test_ls_and_stat_work(mixed):

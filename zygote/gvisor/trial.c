@@ -49,7 +49,7 @@ struct trial {
 
 static int await_ready(struct holder *holder)
 {
-	uint32_t header[2];
+	uint32_t header[2] = { 0 };
 	int rc = holder_open_channels(holder);
 	if (rc == 0)
 		rc = holder_hand_over(holder);
