@@ -41,6 +41,17 @@ static void find_runsc(char ret[PATH_MAX])
 		      "take `isolation = gvisor` off the pool");
 }
 
+static void add_runsc(int yard_fd, const char *runsc)
+{
+	tree_bind(yard_fd, YARD_RUNSC, runsc, 0);
+	/* Recent releases are several programs, and runsc looks for the others beside itself. */
+	char others[PATH_MAX];
+	int folder_length = (int)(strrchr(runsc, '/') - runsc);
+	if (text_format(others, sizeof others, "%.*s/gvisor-bin", folder_length, runsc) == 0 &&
+	    access(others, F_OK) == 0)
+		tree_bind(yard_fd, "/bin/gvisor-bin", others, 0);
+}
+
 static void append(json_t *list, json_t *item)
 {
 	if (json_array_append_new(list, item) < 0)
@@ -152,7 +163,7 @@ void yard_build(struct zygote_launch *launch)
 	for (size_t i = 0; i < ARRAY_LEN(folders); i++)
 		tree_add_folder(yard, folders[i]);
 	tree_attach(yard, YARD_ROOT, root);
-	tree_bind(yard, YARD_RUNSC, runsc, 0);
+	add_runsc(yard, runsc);
 	tree_bind(yard, "/dev/null", "/dev/null", BIND_DEVICE);
 	tree_bind(yard, "/dev/urandom", "/dev/urandom", BIND_DEVICE);
 	tree_add_file(yard, YARD_BUNDLE "/config.json", span_of(spec), 0644);
