@@ -140,7 +140,8 @@ static int find_trail(const struct audit *audit, const struct endpoint_options *
 	int found = config ? 0 : endpoint_find(&endpoint, where);
 	if (found < 0)
 		return found;
-	AUTO_RPC struct rpc rpc = { .fd = found ? endpoint_dial(&endpoint, 0) : -1 };
+	AUTO_CLOSE int knock = found ? endpoint_dial(&endpoint, 0) : -1; /* it logs nothing */
+	AUTO_RPC struct rpc rpc = { .fd = knock >= 0 ? endpoint_connect(&endpoint) : -1 };
 	json_auto_t *stats = rpc.fd >= 0 ? stats_fetch(&rpc) : NULL;
 	const char *path = json_string_value(json_object_get(stats, "audit"));
 	int rc = path ? text_format(ret, PATH_MAX, "%s", path)
