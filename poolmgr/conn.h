@@ -6,7 +6,7 @@
 
 /* Who is asking. The transport vouches for it. */
 struct caller {
-	uint32_t uid, pid;
+	uint32_t uid, pid; /* with `via`, the uid says only whether the caller is root there */
 	/* If set, the fleet host that passed the request on; it has already chosen the tenant. */
 	char via[SETTINGS_NAME_BYTES];
 	char tenant[SETTINGS_NAME_BYTES]; /* with `via`; empty for none */

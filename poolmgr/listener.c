@@ -89,7 +89,8 @@ static void on_client(evutil_socket_t fd, short events, void *context)
 	}
 }
 
-struct conn *listener_adopt(struct daemon *daemon, int fd, const struct caller *caller)
+/* Takes the socket. NULL for want of memory. */
+static struct conn *listener_adopt(struct daemon *daemon, int fd, const struct caller *caller)
 {
 	static const struct conn_transport transport = { client_write, client_set_reading,
 							 client_close };

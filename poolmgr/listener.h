@@ -5,5 +5,3 @@
 
 /* Starts to accept on daemon->listener_fds[LISTENER_CLIENTS]. Returns -ENOMEM. */
 int listener_start(struct daemon *daemon);
-/* Serves `caller` on a non-blocking stream socket, which it takes. NULL for want of memory. */
-struct conn *listener_adopt(struct daemon *daemon, int fd, const struct caller *caller);

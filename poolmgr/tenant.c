@@ -62,9 +62,10 @@ static bool matches(const struct tenant_settings *tenant, const struct conn *con
 static struct tenant *identify(const struct conn *conn)
 {
 	const struct settings *settings = conn->daemon->settings;
-	if (conn->caller.via[0])
+	if (conn->caller.tenant[0])
 		return tenant_find(conn->daemon, span_of(conn->caller.tenant));
-	for (size_t i = 0; i < settings->tenant_count; i++)
+	/* Another host's uids are not ours. */
+	for (size_t i = 0; i < settings->tenant_count && !conn->caller.via[0]; i++)
 		if (matches(&settings->tenants[i], conn))
 			return tenant_find(conn->daemon, span_of(settings->tenants[i].name));
 	if (conn->has_token || (settings->tenant_count > 0 && conn->caller.uid != 0))
@@ -81,9 +82,15 @@ struct tenant *tenant_of(struct conn *conn, struct refusal *why)
 	}
 	if (conn->tenant)
 		return conn->tenant;
-	if (conn->caller.via[0])
+	if (conn->caller.tenant[0])
 		refusal_set(why, ERROR_DENIED, "this host has no tenant \"%s\"",
 			    conn->caller.tenant);
+	else if (conn->caller.via[0])
+		refusal_set(
+			why, ERROR_DENIED,
+			"host %s named no tenant, and this host serves only tenants: give every "
+			"host the same [tenant.*] sections",
+			conn->caller.via);
 	else if (conn->has_token)
 		refusal_set(why, ERROR_DENIED, "the token is not that of any tenant");
 	else

@@ -22,14 +22,15 @@ struct upstream *client_upstream(struct call *call, const struct capacity *host,
 		call->conn->fleet = client;
 	}
 
-	const char *tenant = call->tenant->settings.name;
+	struct purpose purpose = { .is_root = call->caller.uid == 0 };
+	memcpy(purpose.host, host->host, sizeof(purpose.host));
+	memcpy(purpose.tenant, call->tenant->settings.name, sizeof(purpose.tenant));
 	struct upstream *upstream;
 	TAILQ_FOREACH(upstream, &client->upstreams, entry)
-		if (strcmp(upstream->host, host->host) == 0 &&
-		    strcmp(upstream->tenant, tenant) == 0)
+		if (purpose_equal(&upstream->purpose, &purpose))
 			return upstream;
 
-	upstream = upstream_take(call->daemon->fleet, host, tenant, handlers);
+	upstream = upstream_take(call->daemon->fleet, &purpose, host->address, handlers);
 	if (upstream) {
 		upstream->client = client;
 		TAILQ_INSERT_TAIL(&client->upstreams, upstream, entry);

@@ -97,7 +97,7 @@ static void transmit(struct forward *forward)
 	struct call *call = forward->call;
 	struct upstream *upstream = forward->upstream;
 	struct refusal why;
-	if (audit_forward(call, upstream->host, &why) < 0) {
+	if (audit_forward(call, upstream->purpose.host, &why) < 0) {
 		call_fail(dissolve(forward), &why);
 		return;
 	}
@@ -268,7 +268,7 @@ static bool is_worth_retrying(const struct forward *forward, const struct wire_m
 /* Corrects the host's figures by what the reply shows, until its next record. */
 static void learn(const struct forward *forward, const struct wire_message *reply)
 {
-	struct member *member = view_find(&forward->fleet->view, forward->upstream->host);
+	struct member *member = view_find(&forward->fleet->view, forward->upstream->purpose.host);
 	if (!member || is_pinned(forward))
 		return;
 	bool keeps_sandbox = forward->call->request.method == METHOD_LEASE && !reply->error;
@@ -288,7 +288,7 @@ static void on_reply(struct forward *forward, const struct wire_message *reply, 
 	struct call *call = forward->call;
 	learn(forward, reply);
 	client_track_leases(upstream, &call->request, reply);
-	audit_forwarded(call, upstream->host, reply);
+	audit_forwarded(call, upstream->purpose.host, reply);
 
 	if (is_worth_retrying(forward, reply)) {
 		forward->fleet->counters[FLEET_REROUTED]++;
@@ -352,7 +352,7 @@ static void on_closed(struct upstream *upstream, const char *reason, uint64_t re
 	for (struct forward *each = TAILQ_FIRST(&upstream->forwards), *next; each; each = next) {
 		next = TAILQ_NEXT(each, entry);
 		if (is_pinned(each) || (each->ordinal != 0 && each->ordinal <= reached)) {
-			fail_lost(each, upstream->host, reason);
+			fail_lost(each, upstream->purpose.host, reason);
 		} else {
 			detach(each);
 			TAILQ_INSERT_TAIL(&unstarted, each, entry);

@@ -123,6 +123,7 @@ static int read_greeting(struct fleet *fleet, const struct wire_message *message
 	    !capacity_copy_word(wire_get_bytes(params, "from"), ret->via, sizeof(ret->via)) ||
 	    (tenant.size > 0 && !capacity_copy_word(tenant, ret->tenant, sizeof(ret->tenant))))
 		return refusal_set(why, ERROR_BAD_REQUEST, "the first message must be `peer`");
+	ret->uid = wire_get_bool(params, "root") ? 0 : UINT32_MAX;
 	if (wire_get_uint(params, "protocol", 0) != WIRE_PROTOCOL)
 		return refusal_set(why, ERROR_BAD_REQUEST, "this host speaks protocol %d",
 				   WIRE_PROTOCOL);

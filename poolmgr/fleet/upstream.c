@@ -34,14 +34,14 @@ void upstream_free(struct upstream *upstream)
 
 static void shun(struct upstream *upstream, const char *reason)
 {
-	struct member *member = view_find(&upstream->fleet->view, upstream->host);
+	struct member *member = view_find(&upstream->fleet->view, upstream->purpose.host);
 	uint64_t now_ns = clock_now_ns();
 	upstream->fleet->counters[FLEET_CONNECT_FAILURES]++;
 	if (!member || now_ns < member->shunned_until_ns)
 		return;
 	member->shunned_until_ns = now_ns + VIEW_SHUN_NS;
-	log_warning("fleet: cannot use host %s at %s: %s", upstream->host, member->record.address,
-		    reason);
+	log_warning("fleet: cannot use host %s at %s: %s", upstream->purpose.host,
+		    member->record.address, reason);
 }
 
 static void end(struct upstream *upstream, const char *reason, uint64_t reached)
@@ -98,11 +98,12 @@ static void greet(struct upstream *upstream)
 	struct buf greeting = { 0 };
 	msgpack_packer packer = wire_packer(&greeting);
 	wire_begin_request(&packer, 0, "peer");
-	msgpack_pack_map(&packer, 4);
+	msgpack_pack_map(&packer, 5);
 	pack_number(&packer, "protocol", WIRE_PROTOCOL);
 	pack_text(&packer, "from", upstream->fleet->host);
-	pack_text(&packer, "to", upstream->host);
-	pack_text(&packer, "tenant", upstream->tenant);
+	pack_text(&packer, "to", upstream->purpose.host);
+	pack_text(&packer, "tenant", upstream->purpose.tenant);
+	pack_flag(&packer, "root", upstream->purpose.is_root);
 	hop_send_built(upstream->hop, &greeting);
 }
 
@@ -134,12 +135,12 @@ static void on_resolved(void *owner, const struct evutil_addrinfo *address)
 		end(upstream, address ? strerror(-rc) : "its name has no address", 0);
 }
 
-static struct upstream *open_new(struct fleet *fleet, const struct capacity *host,
-				 const char *tenant)
+static struct upstream *open_new(struct fleet *fleet, const struct purpose *purpose,
+				 const char *address)
 {
 	struct endpoint endpoint;
 	if (fleet->upstream_count >= MAX_UPSTREAMS ||
-	    endpoint_parse(span_of(host->address), 0, &endpoint) < 0)
+	    endpoint_parse(span_of(address), 0, &endpoint) < 0)
 		return NULL;
 	struct upstream *upstream = calloc(1, sizeof(*upstream));
 	struct event *timer =
@@ -151,8 +152,7 @@ static struct upstream *open_new(struct fleet *fleet, const struct capacity *hos
 	upstream->fleet = fleet;
 	upstream->timer = timer;
 	TAILQ_INIT(&upstream->forwards);
-	(void)text_format(upstream->host, sizeof(upstream->host), "%s", host->host);
-	(void)text_format(upstream->tenant, sizeof(upstream->tenant), "%s", tenant);
+	upstream->purpose = *purpose;
 	fleet->upstream_count++;
 
 	timer_arm_ms(timer, CONNECT_MS);
@@ -160,12 +160,11 @@ static struct upstream *open_new(struct fleet *fleet, const struct capacity *hos
 	return upstream;
 }
 
-static struct upstream *take_idle(struct fleet *fleet, const char *host, const char *tenant)
+static struct upstream *take_idle(struct fleet *fleet, const struct purpose *purpose)
 {
 	struct upstream *upstream;
 	TAILQ_FOREACH(upstream, &fleet->idle_upstreams, entry) {
-		if (strcmp(upstream->host, host) == 0 && strcmp(upstream->tenant, tenant) == 0 &&
-		    !hop_is_doubtful(upstream->hop)) {
+		if (purpose_equal(&upstream->purpose, purpose) && !hop_is_doubtful(upstream->hop)) {
 			leave_pool(upstream);
 			break;
 		}
@@ -173,12 +172,12 @@ static struct upstream *take_idle(struct fleet *fleet, const char *host, const c
 	return upstream;
 }
 
-struct upstream *upstream_take(struct fleet *fleet, const struct capacity *host, const char *tenant,
-			       const struct upstream_handlers *handlers)
+struct upstream *upstream_take(struct fleet *fleet, const struct purpose *purpose,
+			       const char *address, const struct upstream_handlers *handlers)
 {
-	struct upstream *upstream = take_idle(fleet, host->host, tenant);
+	struct upstream *upstream = take_idle(fleet, purpose);
 	if (!upstream)
-		upstream = open_new(fleet, host, tenant);
+		upstream = open_new(fleet, purpose, address);
 	if (upstream)
 		upstream->handlers = handlers;
 	return upstream;

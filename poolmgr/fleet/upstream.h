@@ -19,9 +19,21 @@ struct upstream_handlers {
 	void (*closed)(struct upstream *upstream, const char *reason, uint64_t reached);
 };
 
-struct upstream {
+/* What the greeting says. Two clients may share a connection only if theirs are equal. */
+struct purpose {
 	char host[SETTINGS_NAME_BYTES];
-	char tenant[SETTINGS_NAME_BYTES];
+	char tenant[SETTINGS_NAME_BYTES]; /* may be empty */
+	bool is_root; /* a host with tenants serves no other caller without one */
+};
+
+static inline bool purpose_equal(const struct purpose *a, const struct purpose *b)
+{
+	return strcmp(a->host, b->host) == 0 && strcmp(a->tenant, b->tenant) == 0 &&
+	       a->is_root == b->is_root;
+}
+
+struct upstream {
+	struct purpose purpose;
 	struct hop *hop;
 	bool is_ready;
 	uint64_t requests_sent;
@@ -40,9 +52,9 @@ struct upstream {
 	struct event *timer;
 };
 
-/* An idle one that fits, or one that is starting to connect; or NULL. `tenant` may be empty. */
-struct upstream *upstream_take(struct fleet *fleet, const struct capacity *host, const char *tenant,
-			       const struct upstream_handlers *handlers);
+/* An idle one that fits, or one that is starting to connect; or NULL. */
+struct upstream *upstream_take(struct fleet *fleet, const struct purpose *purpose,
+			       const char *address, const struct upstream_handlers *handlers);
 /* For one with nothing unanswered and no lease. */
 void upstream_give_back(struct upstream *upstream);
 /* The other host sees a disconnect. */

@@ -81,6 +81,20 @@ def test_a_peer_is_refused(pair, messages, code):
     assert speak_tls(pair, derived_key(pair.secret, "tls"), *messages)[-1][2]["code"] == code
 
 
+def test_a_host_without_tenants_lends_its_users_nothing(pair):
+    def connect_as_nobody():
+        os.seteuid(65534)
+        try:
+            return host.connect()
+        finally:
+            os.seteuid(0)
+
+    with pair.host("open", LAZY.format("near")) as host:
+        host.socket.chmod(0o666)
+        assert host.run("true", pool="far")["host"] == "b"
+        assert connect_as_nobody().refusal("run", pool="far", code="true").code == "denied"
+
+
 def test_idle_sockets_do_not_lock_peers_out(pair):
     address = (pair.hosts["b"].address, FLEET_PORT)
     with contextlib.ExitStack() as stack:
