@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import http.client
 import json
 import socket
 import subprocess
@@ -82,16 +81,20 @@ def _http(build: Path, path: Path) -> Iterator[Callable[[], object]]:
     token.write_text("bench")
     server = subprocess.Popen([build / "bin/sandpool", "http", "--socket", path,
                                "--listen", f"127.0.0.1:{port}", "--token-file", token])
-    connection = http.client.HTTPConnection("127.0.0.1", port)
-    headers = {"Authorization": "Bearer bench", "Content-Type": "application/json"}
+    connection = socket.socket()
 
     def post() -> None:
-        connection.request("POST", "/v1/run", json.dumps({"code": PRINT}).encode(), headers)
-        if json.load(connection.getresponse())["stdout"] != "1\n":
+        """As bare as the socket's client, so that the difference is the server's."""
+        body = json.dumps({"code": PRINT})
+        connection.sendall("POST /v1/run HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer bench\r\n"
+                           "Content-Type: application/json\r\n"
+                           f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        if json.loads(connection.recv(65536).partition(b"\r\n\r\n")[2])["stdout"] != "1\n":
             raise RuntimeError("the job failed over HTTP")
 
     try:
         time.sleep(0.5)
+        connection.connect(("127.0.0.1", port))
         yield post
     finally:
         connection.close()

@@ -65,6 +65,7 @@ def runc(code: str) -> Iterator[Callable[[], bytes]]:
 @contextlib.contextmanager
 def ipykernel() -> Iterator[Callable[[str], object]]:
     """A cell on a kernel that is running already."""
+    os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"
     managers = importlib.import_module("jupyter_client.manager")
     with tempfile.TemporaryDirectory(prefix="sandpool-bench-") as name:
         manager = managers.KernelManager(transport="ipc", ip=f"{name}/kernel")
