@@ -6,8 +6,7 @@
 /* Above every limit's ceiling, and exact as a double. */
 #define MAX_SCALED 1e15
 
-/* Jansson takes some hundred times the size of "{}," to hold it, so count before parsing. */
-static bool has_too_many_values(struct span text)
+size_t json_request_count_values(struct span text)
 {
 	size_t count = 0;
 	bool quoted = false;
@@ -20,12 +19,12 @@ static bool has_too_many_values(struct span text)
 		else
 			count += c == ',' || c == '[' || c == '{';
 	}
-	return count > WIRE_MAX_ELEMENTS;
+	return count;
 }
 
 json_t *json_request_parse(struct span text, struct buf *problem)
 {
-	if (text.size > WIRE_MAX_ELEMENTS && has_too_many_values(text)) {
+	if (text.size > WIRE_MAX_ELEMENTS && json_request_count_values(text) > WIRE_MAX_ELEMENTS) {
 		buf_printf(problem, "the JSON holds more than %d values", WIRE_MAX_ELEMENTS);
 		return NULL;
 	}

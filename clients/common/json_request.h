@@ -5,6 +5,8 @@
 
 #include <jansson.h>
 
+/* Jansson takes some hundred times the size of "{}," to hold it, so count before parsing. */
+size_t json_request_count_values(struct span text);
 /* A new reference; or NULL, and `problem` says why. Takes \u0000, and refuses a repeated key. */
 json_t *json_request_parse(struct span text, struct buf *problem);
 /* Appends `value` on one line. A NULL one, left by a failed allocation, fails the buffer. */

@@ -6,6 +6,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+enum {
+	/* A body with no more values than this passes even while large ones hold all there is. */
+	FEW_VALUES = 1024
+};
+
 static const struct {
 	const char *code;
 	int status;
@@ -23,6 +28,7 @@ static void exchange_free(struct exchange *exchange)
 	if (exchange->free_state)
 		exchange->free_state(exchange->state);
 	json_decref(exchange->body);
+	exchange->server->values_held -= exchange->values_held;
 	links_return(&exchange->server->links, exchange->link);
 	LIST_REMOVE(exchange, entry);
 	free(exchange);
@@ -55,10 +61,31 @@ struct span exchange_raw_body(const struct exchange *exchange)
 	return data ? (struct span){ data, evbuffer_get_length(input) } : span_of("");
 }
 
+/* A parsed body is kept for as long as its job runs, and its size says little of what that takes.
+ */
+static bool hold_values(struct exchange *exchange, size_t count)
+{
+	struct server *server = exchange->server;
+	if (count <= FEW_VALUES || count > WIRE_MAX_ELEMENTS) /* the parser refuses the latter */
+		return true;
+	if (server->values_held + count > WIRE_MAX_ELEMENTS)
+		return false;
+	server->values_held += count;
+	exchange->values_held = count;
+	return true;
+}
+
 bool exchange_parse_body(struct exchange *exchange, int status)
 {
+	static const struct async_error full = {
+		"busy", "other requests hold too many JSON values just now", true
+	};
 	AUTO_BUF struct buf problem = { 0 };
 	struct span text = exchange_raw_body(exchange);
+	if (!hold_values(exchange, json_request_count_values(text))) {
+		exchange_fail(exchange, &full);
+		return false;
+	}
 	exchange->body = text.size > 0 ? json_request_parse(text, &problem) : json_object();
 	if (json_is_object(exchange->body))
 		return true;

@@ -41,6 +41,7 @@ struct exchange {
 
 	/* For a handler to keep things in; freed with the exchange. */
 	json_t *body;
+	size_t values_held; /* its share of the server's */
 	void *state;
 	void (*free_state)(void *state);
 };

@@ -4,6 +4,7 @@
  */
 #include "clients/http/peers.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 
 #include <event2/buffer.h>
@@ -16,6 +17,8 @@
 
 #define MAX_HEADER_BYTES (32 * KIB)
 #define MAX_WRITE_BYTES MIB
+/* For all connections together. The largest reply fits, even with every byte escaped. */
+#define MAX_UNSENT_BYTES (512 * MIB)
 enum {
 	/* All connections together may hold this many bodies of the largest size. */
 	BODIES_HELD = 16
@@ -29,7 +32,9 @@ struct peers {
 	LIST_HEAD(, peer) all;
 	uint64_t count;
 	uint64_t held_bytes;
-	uint64_t times_full, times_overflowed;
+	uint64_t unsent_bytes;
+	struct event *shed;
+	uint64_t times_full, times_overflowed, times_shed;
 };
 
 struct peer {
@@ -39,6 +44,7 @@ struct peer {
 	struct evhttp_connection *connection; /* NULL until adopt() */
 	struct event *timer;
 	uint64_t held_bytes; /* received and not yet answered */
+	uint64_t unsent_since_ns;
 	void (*on_hang_up)(void *);
 	void *context;
 };
@@ -96,10 +102,46 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
 	}
 }
 
+static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *context)
+{
+	(void)output;
+	struct peer *peer = context;
+	struct peers *peers = peer->peers;
+	if (change->orig_size == 0)
+		peer->unsent_since_ns = clock_now_ns();
+	peers->unsent_bytes += change->n_added - change->n_deleted;
+	if (peers->unsent_bytes > MAX_UNSENT_BYTES)
+		event_active(peers->shed, EV_TIMEOUT, 0);
+}
+
+/* By size alone the newest reply would go, and stalled clients would shut out those that read. */
+static uint64_t burden_of(const struct peer *peer, uint64_t now_ns)
+{
+	return peer_unsent_bytes(peer) * (1 + (now_ns - peer->unsent_since_ns) / NS_PER_MS);
+}
+
+static void on_shed(evutil_socket_t fd, short what, void *context)
+{
+	(void)fd, (void)what;
+	struct peers *peers = context;
+	uint64_t now_ns = clock_now_ns();
+	while (peers->unsent_bytes > MAX_UNSENT_BYTES) {
+		struct peer *peer, *worst = LIST_FIRST(&peers->all);
+		LIST_FOREACH(peer, &peers->all, entry)
+			if (burden_of(peer, now_ns) > burden_of(worst, now_ns))
+				worst = peer;
+		count_trouble(&peers->times_shed,
+			      "closed a connection: too many reply bytes are unread");
+		evhttp_connection_free(worst->connection);
+	}
+}
+
 static void peer_free(struct peer *peer)
 {
 	struct peers *peers = peer->peers;
 	evbuffer_remove_cb(bufferevent_get_input(peer->stream), on_input, peer);
+	evbuffer_remove_cb(bufferevent_get_output(peer->stream), on_output, peer);
+	peers->unsent_bytes -= peer_unsent_bytes(peer);
 	bufferevent_decref(peer->stream);
 	event_free(peer->timer);
 	set_held(peer, 0);
@@ -161,6 +203,7 @@ static struct bufferevent *on_accept(struct event_base *base, void *context)
 	bufferevent_incref(peer->stream);
 	bufferevent_set_max_single_write(peer->stream, MAX_WRITE_BYTES);
 	evbuffer_add_cb(bufferevent_get_input(peer->stream), on_input, peer);
+	CHECK(evbuffer_add_cb(bufferevent_get_output(peer->stream), on_output, peer));
 	/* Runs in this turn of the loop, before anything is read. */
 	event_active(peer->timer, EV_TIMEOUT, 0);
 	LIST_INSERT_HEAD(&peers->all, peer, entry);
@@ -189,7 +232,8 @@ struct peers *peers_new(struct event_base *base, struct evhttp *http, int listen
 	peers->listener = evconnlistener_new(
 		base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, listen_fd);
 	peers->bound = peers->listener ? evhttp_bind_listener(http, peers->listener) : NULL;
-	if (!peers->bound) {
+	peers->shed = peers->bound ? evtimer_new(base, on_shed, peers) : NULL;
+	if (!peers->shed) {
 		free(peers);
 		return NULL;
 	}
@@ -225,6 +269,7 @@ void peers_free(struct peers *peers)
 		next = LIST_NEXT(peer, entry);
 		peer_free(peer);
 	}
+	event_free(peers->shed);
 	free(peers);
 }
 

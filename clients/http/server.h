@@ -14,6 +14,7 @@ struct server {
 	uint64_t versions_expiry_ns;
 	LIST_HEAD(, exchange) exchanges;
 	uint64_t drain_deadline_ns; /* 0 until a signal asks it to stop */
+	size_t values_held;         /* in the large bodies of all exchanges */
 	struct event *drain_tick;
 	bool failed;
 };

@@ -1,6 +1,7 @@
 """`sandpool http` as a server: tokens, privileges, limits, hang-ups, and starting and stopping."""
 import base64
 import contextlib
+import http.client
 import os
 import pwd
 import select
@@ -243,6 +244,33 @@ def test_unfinished_bodies_cannot_fill_its_memory(start_door):
         wait_until(lambda: any(map(is_closed, senders)), "a connection to be closed")
         assert "too many request bytes" in door.log()
         assert status(door, door.headers) == 200
+
+
+def test_parsed_bodies_cannot_fill_its_memory(start_door, daemon):
+    door = start_door()
+    padded = {"language": "python", "run_timeout": 600, "unused": [None] * 600000}
+    holder = door.send("POST", "/run_code", {**padded, "code": FOREVER})
+    wait_for_leased(daemon, 1)
+    assert door.request("POST", "/v1/run", {**JOB, **padded}).refusal == (503, "busy")
+    assert status(door, door.headers) == 200
+    holder.close()
+    wait_for_leased(daemon, 0)
+    wait_until(lambda: door.send("POST", "/run_code", {**JOB, **padded}).getresponse().status
+               == 200, "room for it")
+
+
+def test_unread_replies_cannot_fill_its_memory(start_door):
+    door = start_door()
+    lease = "/v1/leases/" + door.ok("POST", "/v1/leases")["lease"]
+    door.ok("POST", lease + "/exec", {"code": "with open('f', 'w') as f: f.truncate(48 << 20)"})
+    with contextlib.ExitStack() as stack:
+        replies = [stack.enter_context(door.send("GET", lease + "/files/f").getresponse())
+                   for _ in range(13)]
+        wait_until(lambda: "too many reply bytes" in door.log(), "a connection to be closed")
+        with pytest.raises(http.client.IncompleteRead):
+            replies[0].read()
+        assert len(replies[-1].read()) == 48 << 20
+    door.ok("DELETE", lease)
 
 
 def test_idle_and_trickling_clients_time_out_but_a_long_job_does_not(start_door):
