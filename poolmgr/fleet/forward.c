@@ -9,6 +9,7 @@
 #include "poolmgr/fleet/timer.h"
 #include "poolmgr/fleet/tool_relay.h"
 #include "poolmgr/pack.h"
+#include "poolmgr/tenant.h"
 
 /* How long a request waits for a host to appear: enough for two rounds in a large fleet. */
 #define PATIENCE_NS (2500 * NS_PER_MS)
@@ -92,6 +93,13 @@ static void pack_terms(const struct forward *forward, struct buf *out)
 		   (struct span){ (const char *)forward->plan.choice.digest, DIGEST_BYTES });
 }
 
+/* The other host may not hold the tenant to the tier that this one does. */
+static enum isolation weakest_tier(const struct call *call)
+{
+	enum isolation held_to = call->tenant->settings.isolation;
+	return held_to > call->request.isolation ? held_to : call->request.isolation;
+}
+
 static void transmit(struct forward *forward)
 {
 	struct call *call = forward->call;
@@ -112,7 +120,7 @@ static void transmit(struct forward *forward)
 	struct buf out = { 0 };
 	if (forward->plan.choice.is_local)
 		pack_terms(forward, &out);
-	rewrite_request(&call->message, queue_ms_left(call),
+	rewrite_request(&call->message, queue_ms_left(call), weakest_tier(call),
 			forward->plan.choice.is_local ? &forward->plan.limits : NULL, &out);
 	hop_send_built(upstream->hop, &out);
 }

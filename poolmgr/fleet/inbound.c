@@ -195,6 +195,8 @@ static void on_message(void *owner, const struct wire_message *message, struct s
 	} else {
 		inbound->received += message->kind == WIRE_REQUEST;
 		conn_feed(inbound->conn, bytes);
+		/* One that was refused early must not leave its terms to the next client. */
+		inbound->has_terms = false;
 	}
 }
 
@@ -222,7 +224,6 @@ bool inbound_refuse_unmet(struct call *call)
 	inbound->fleet->counters[FLEET_RECEIVED]++;
 	if (!inbound->has_terms || inbound->terms_request != call->id)
 		return false;
-	inbound->has_terms = false;
 
 	struct refusal why;
 	if (check_terms(inbound, call, &why) == 0)

@@ -7,7 +7,8 @@ static bool is_kept(const msgpack_object_kv *pair, bool replaces_limits)
 {
 	struct span key = span_of("");
 	(void)wire_as_bytes(&pair->key, &key);
-	return !span_is(key, "queue_ms") && !(replaces_limits && span_is(key, "limits"));
+	return !span_is(key, "queue_ms") && !span_is(key, "isolation") &&
+	       !(replaces_limits && span_is(key, "limits"));
 }
 
 static void pack_limits(msgpack_packer *packer, const struct limits *limits)
@@ -32,14 +33,14 @@ static void begin_request(msgpack_packer *packer, uint32_t id, struct span metho
 	wire_pack_str(packer, method);
 }
 
-void rewrite_request(const struct wire_message *request, uint64_t queue_ms,
+void rewrite_request(const struct wire_message *request, uint64_t queue_ms, enum isolation weakest,
 		     const struct limits *limits, struct buf *out)
 {
 	const msgpack_object *params = wire_at(request->params, 0);
 	msgpack_object_map map = { 0 };
 	if (params && params->type == MSGPACK_OBJECT_MAP)
 		map = params->via.map;
-	size_t count = limits ? 2 : 1;
+	size_t count = limits ? 3 : 2;
 	for (uint32_t i = 0; i < map.size; i++)
 		count += is_kept(&map.ptr[i], limits);
 
@@ -54,6 +55,7 @@ void rewrite_request(const struct wire_message *request, uint64_t queue_ms,
 		msgpack_pack_object(&packer, map.ptr[i].val);
 	}
 	pack_number(&packer, "queue_ms", queue_ms);
+	pack_text(&packer, "isolation", settings_isolation_name(weakest));
 	if (limits) {
 		wire_pack_text(&packer, "limits");
 		pack_limits(&packer, limits);

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "protocol/limits.h"
+#include "protocol/settings.h"
 #include "protocol/wire.h"
 
 /*
- * Appends a checked run, batch or lease with `queue_ms` replaced and, unless `limits` is NULL, with
- * every limit written out: the other host's defaults may differ.
+ * Appends a checked run, batch or lease with `queue_ms` and `isolation` replaced and, unless
+ * `limits` is NULL, with every limit written out: the other host's defaults may differ.
  */
-void rewrite_request(const struct wire_message *request, uint64_t queue_ms,
+void rewrite_request(const struct wire_message *request, uint64_t queue_ms, enum isolation weakest,
 		     const struct limits *limits, struct buf *out);
 /* Appends a request or a response under another id. */
 void rewrite_id(const struct wire_message *message, uint32_t id, struct buf *out);

@@ -95,6 +95,25 @@ def test_a_host_without_tenants_lends_its_users_nothing(pair):
         assert connect_as_nobody().refusal("run", pool="far", code="true").code == "denied"
 
 
+def test_terms_bind_only_the_next_request(pair):
+    terms = [2, "terms", [{"request": 1, "digest": b"of no pool"}]]
+    key = derived_key(pair.secret, "tls")
+    assert speak_tls(pair, key, greeting(), terms, RUN)[-1][2]["code"] == "unavailable"
+    reply = speak_tls(pair, key, greeting(), terms, [0, 2, "hello", [{}]], RUN)[-1]
+    assert reply[3]["stdout"] == b"in\n"
+
+
+def test_a_tenant_is_held_to_its_tier_on_a_host_that_would_not_hold_it():
+    tenant = "[tenant.acme]\nuids = 0\n"
+    with Fleet() as fleet:
+        fleet.add("a", LAZY.format("near") + tenant + "isolation = gvisor\n")
+        fleet.add("b", LAZY.format("far") + tenant)
+        wait_until(lambda: "b" in fleet.hosts["a"].view(), "a to see b")
+        with fleet.hosts["a"].connect() as client:
+            for params in ({}, {"isolation": "process"}):
+                assert client.refusal("run", code="true", pool="far", **params).code == "denied"
+
+
 def test_idle_sockets_do_not_lock_peers_out(pair):
     address = (pair.hosts["b"].address, FLEET_PORT)
     with contextlib.ExitStack() as stack:
