@@ -12,6 +12,7 @@ import pytest
 from harness import (SANDPOOL, TIERS, Daemon, RpcError, descendants, is_alive, need_program,
                      need_root, wait_until)
 from probing import probe, probe_lease, program
+from test_without_cgroups import USER, start_as_user  # noqa: F401 (a fixture)
 
 pytestmark = [pytest.mark.real_speed,
               pytest.mark.skipif("gvisor" not in TIERS, reason="not in SANDPOOL_TEST_TIERS")]
@@ -21,7 +22,8 @@ WEAK = "[pool.weak]\nruntime = python\nwarm = 1\n"
 
 # Slow enough that a restore wins on any host.
 PRELOAD = """
-import os, random, ssl, time, numpy.random
+import os, random, ssl, threading, time, numpy.random
+threading.Thread(target=time.sleep, args=[999], daemon=True).start()
 time.sleep(2)
 imported_as = os.urandom(8).hex()
 own = random.Random()
@@ -197,6 +199,36 @@ def test_a_minimal_root(start_daemon, tmp_path):
     assert probe(daemon.connect(), """
         tell([os.path.exists("/bin/sh"), attempt(open, "/tmp/x", "w"), os.getuid()])
     """) == [False, "worked", 1000]
+
+
+@pytest.fixture
+def users_cgroups():
+    """Folders beneath our own in the v1 hierarchies, which USER may divide."""
+    need_root("to hand a cgroup to a user")
+    entries = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    folders = [Path(f"/sys/fs/cgroup/{names}{path}/user-{os.getpid()}")
+               for _, names, path in entries
+               if {"memory", "pids", "cpu", "cpuacct"} & set(names.split(","))]
+    if not folders:
+        pytest.skip("needs cgroup v1")
+    for folder in folders:
+        folder.mkdir()
+        for path in (folder, *folder.iterdir()):
+            os.chown(path, USER, USER)
+    yield folders
+    for folder in folders:
+        folder.rmdir()
+
+
+def test_it_works_without_root(users_cgroups, start_as_user):  # noqa: F811
+    daemon = start_as_user(STRONG + "interpreter = /usr/bin/python3\npreload = json")
+    daemon._popen["preexec_fn"] = lambda: [
+        (folder / "cgroup.procs").write_text("0") for folder in users_cgroups]
+    with daemon:
+        assert probe(daemon.connect(), f"""
+            tell([os.getuid(), os.uname().release == {os.uname().release!r},
+                  [attempt(open, path, "w") for path in ("made", "/made", "/dev/made")]])
+        """) == [1000, False, ["worked", "EROFS", "EACCES"]]
 
 
 def test_ls_and_stat_work(mixed):
