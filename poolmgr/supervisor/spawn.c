@@ -79,8 +79,10 @@ static int reset_signals(void)
 {
 	sigset_t none;
 	sigemptyset(&none);
+	/* libc will not touch its own two signals, which its posix_spawn leaves ignored. */
+	static const uint64_t default_action[4];
 	for (int number = 1; number < NSIG; number++)
-		(void)signal(number, SIG_DFL);
+		(void)syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
 	return setsid() < 0 ? -errno : or_errno(sigprocmask(SIG_SETMASK, &none, NULL));
 }
 
