@@ -56,13 +56,14 @@ test-unit:
 # $(call e2e,MARKS,FILES) runs files side by side, then the tests that need the host to themselves.
 # Status 5 is pytest's for "none selected".
 define e2e
-	$(PYTEST) -n $(JOBS) --dist loadfile -m 'not alone $(1)' $(2)
-	$(PYTEST) -m 'alone $(1)' $(2) || [ $$? = 5 ]
+	@$(PYTEST) -n $(JOBS) --dist loadfile -m 'not alone $(1)' $(2); first=$$?; \
+		{ $(PYTEST) -m 'alone $(1)' $(2) || [ $$? = 5 ]; } && [ $$first = 0 ]
 endef
 
 E2E_FILES = $(wildcard tests/e2e/test_*.py)
-# These test clients, packages and the interpreters' behaviour, none of which the sanitizers see.
-NOT_THE_DAEMON = $(wildcard $(addprefix tests/e2e/test_,python_* node_* sdk* ops.py humaneval.py))
+# These test clients, packages, docs, interpreters and gVisor, none of which the sanitizers see.
+NOT_THE_DAEMON = $(wildcard $(addprefix tests/e2e/test_,python_* node_* client_* ops.py docs.py \
+	humaneval.py gvisor.py))
 
 test-e2e: e2e-needs
 	$(call e2e,,$(E2E_FILES))

@@ -4,7 +4,11 @@ import json
 
 import pytest
 
-from harness import PATIENCE, outside_data
+from harness import outside_data
+
+# The last request waits for all the others, and each gVisor sandbox takes a while to start.
+QUEUE_S = 400
+pytestmark = pytest.mark.timeout(QUEUE_S + 60)
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +20,7 @@ def problems():
 def grade(client, problems, solution_of):
     requests = {
         problem["task_id"]: client.send(
-            "run", queue_ms=int(4000 * PATIENCE),
+            "run", queue_ms=QUEUE_S * 1000,
             code=f"{problem['prompt']}{solution_of(problem)}\n{problem['test']}\n"
                  f"check({problem['entry_point']})\n")
         for problem in problems}
