@@ -447,6 +447,12 @@ static bool is_full(struct sandbox *sandbox)
 	return call->request.stream && !job->has_verdict && conn_is_slow(call->conn);
 }
 
+static bool is_patient(struct sandbox *sandbox)
+{
+	const struct job *job = sandbox->context;
+	return !job->order.call->request.stream;
+}
+
 static int choose_kind(struct job *job)
 {
 	enum job_mode mode = job->order.call->request.mode;
@@ -511,7 +517,7 @@ static void send_input(struct job *job)
 
 void job_start(struct job *job)
 {
-	static const struct sandbox_user user = { on_frame, on_broken, on_output, is_full };
+	static const struct sandbox_user user = { on_frame, on_broken, on_output, is_full, is_patient };
 	struct sandbox *sandbox = job->sandbox;
 	job->daemon->running++;
 	job->daemon->last_job_ns = job->began_ns = clock_now_ns();

@@ -195,7 +195,10 @@ void pool_sandbox_failed(struct sandbox *sandbox, const char *reason)
 
 struct sandbox *pool_take(struct pool *pool)
 {
+	/* Stale ones are used up first. Then the newest, which is the likeliest to be in cache. */
 	struct sandbox *sandbox = TAILQ_FIRST(&pool->ready);
+	if (sandbox->state != SLOT_STALE)
+		sandbox = TAILQ_LAST(&pool->ready, sandbox_list);
 	pool_move(sandbox, SLOT_LEASED);
 	return sandbox;
 }

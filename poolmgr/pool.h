@@ -17,7 +17,7 @@ struct pool {
 	bool awake;   /* not lazy, or it has been used */
 	bool settled; /* it has had a warm sandbox, or has failed */
 	struct stock stock;
-	TAILQ_HEAD(, sandbox) starting, ready; /* the oldest first */
+	TAILQ_HEAD(sandbox_list, sandbox) starting, ready; /* the oldest first */
 	TAILQ_HEAD(, zygote) zygotes;
 	struct queue queue;
 	uint64_t demand; /* sandboxes that the queue's tickets stand for */
@@ -44,7 +44,7 @@ void pool_note_demand(struct pool *pool, uint64_t count, uint64_t now_ns);
 /* Whether waiting is of no use just now; *why then says what is wrong. */
 bool pool_is_down(const struct pool *pool, uint64_t now_ns, struct refusal *why);
 void pool_explain_failure(const struct pool *pool, struct refusal *ret);
-/* The oldest ready sandbox, of which there must be one. The caller sets its user. */
+/* A ready sandbox, of which there must be one. The caller sets its user. */
 struct sandbox *pool_take(struct pool *pool);
 
 /* For zygote.c and sandbox.c. */

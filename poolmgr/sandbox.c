@@ -98,7 +98,10 @@ void sandbox_set_user(struct sandbox *sandbox, const struct sandbox_user *user, 
 	sandbox->user = user;
 	sandbox->context = context;
 	sandbox->small_reads = sandbox->idle_reads = 0;
-	set_paused(sandbox, false, false);
+	if (sandbox->pipes_paused && user->is_patient && user->is_patient(sandbox))
+		pause_reading(sandbox, false, CHATTY_PAUSE_NS);
+	else
+		set_paused(sandbox, false, false);
 }
 
 /* Returns how many bytes it read. */
@@ -187,6 +190,8 @@ static int take_unleased_frame(struct sandbox *sandbox, enum side side, struct f
 	channels[side].ready = true;
 	if (channels[SIDE_AGENT].ready && channels[SIDE_RUNTIME].ready) {
 		(void)cgroup_read(&sandbox->cgroup, CGROUP_CPU_US, &sandbox->warm_cpu_us);
+		sandbox_drain_output(sandbox);
+		set_paused(sandbox, true, false);
 		pool_sandbox_ready(sandbox);
 	}
 	return 0;

@@ -25,6 +25,8 @@ struct sandbox_user {
 	void (*output)(struct sandbox *sandbox, enum stream stream, struct span data);
 	/* Whether output should be left in the pipes for now. May be NULL. */
 	bool (*is_full)(struct sandbox *sandbox);
+	/* Whether the first output may wait a moment, in which a short job ends. May be NULL. */
+	bool (*is_patient)(struct sandbox *sandbox);
 };
 
 struct sandbox_channel {
