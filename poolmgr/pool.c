@@ -410,7 +410,7 @@ static void configure(struct pool *pool, const struct pool_settings *settings, u
 	pool->awake |= !settings->lazy;
 	pool->stock.floor = settings->warm;
 	pool->stock.max = settings->max;
-	pool->stock.max_starting = server->cores + 1;
+	pool->stock.max_starting = 2 * server->cores + 1;
 	pool->stock.shrink_ns = server->shrink_ms * NS_PER_MS;
 	pool_wake(pool);
 }

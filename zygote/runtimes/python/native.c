@@ -26,6 +26,8 @@ static struct {
 	ino_t inode;
 } owner;
 
+static int reserved_fd = -1;
+
 static PyObject *raise_errno(int rc)
 {
 	errno = -rc;
@@ -172,13 +174,38 @@ static PyObject *send_frame(PyObject *module, PyObject *args)
 	}
 	frame_end(&frame, mark);
 	/* The GIL stays held, so frames from two threads cannot interleave. */
-	bool is_ours = fd != AGENT_RUNTIME_FD || channel_is_open();
+	bool is_ours = fd != AGENT_RUNTIME_FD || (getpid() == owner.pid && channel_is_open());
 	int rc = frame.failed ? -ENOMEM
 		 : is_ours    ? io_write_all(fd, frame.data, frame.size)
 			      : -EBADF;
 	if (rc < 0)
 		return raise_errno(rc);
 	Py_RETURN_NONE;
+}
+
+static PyObject *reserve_file(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	reserved_fd = open(AGENT_WORK_DIR, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0644);
+	if (reserved_fd >= 0)
+		(void)fallocate(reserved_fd, FALLOC_FL_KEEP_SIZE, 0, 1);
+	Py_RETURN_NONE;
+}
+
+static PyObject *release_file(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	fd_close(&reserved_fd);
+	Py_RETURN_NONE;
+}
+
+static int create_file(const char *path)
+{
+	/* Linking by descriptor takes Linux 6.10, and a name that is free. */
+	if (reserved_fd >= 0 && linkat(reserved_fd, "", AT_FDCWD, path, AT_EMPTY_PATH) == 0)
+		return fd_move(&reserved_fd);
+	fd_close(&reserved_fd);
+	return open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0644);
 }
 
 static PyObject *write_file(PyObject *module, PyObject *args)
@@ -189,7 +216,7 @@ static PyObject *write_file(PyObject *module, PyObject *args)
 	Py_ssize_t size;
 	if (!PyArg_ParseTuple(args, "sy#", &path, &data, &size))
 		return NULL;
-	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0644);
+	AUTO_CLOSE int fd = create_file(path);
 	return PyBool_FromLong(fd >= 0 && io_write_all(fd, data, (size_t)size) == 0);
 }
 
@@ -320,6 +347,8 @@ static PyMethodDef functions[] = {
 	{ "receive", receive, METH_NOARGS, NULL },
 	{ "parse", parse, METH_O, NULL },
 	{ "send", send_frame, METH_VARARGS, NULL },
+	{ "reserve_file", reserve_file, METH_NOARGS, NULL },
+	{ "release_file", release_file, METH_NOARGS, NULL },
 	{ "write_file", write_file, METH_VARARGS, NULL },
 	{ "write_all", write_all, METH_VARARGS, NULL },
 	{ "flush_c_streams", flush_c_streams, METH_NOARGS, NULL },

@@ -32,6 +32,14 @@ def send(kind: int, fields: Sequence[bytes], fd: int = ...) -> None:
     """Write one frame."""
 
 
+def reserve_file() -> None:
+    """Make a nameless file in scratch now, so that the next write_file has only to name it."""
+
+
+def release_file() -> None:
+    """Let go of it unused."""
+
+
 def write_file(path: str, data: bytes) -> bool:
     """Replace a file's content, and say whether that worked."""
 

@@ -147,15 +147,20 @@ def exit_with(status: int) -> None:
     native.exit_fully(os.WEXITSTATUS(status))
 
 
-def finish(status: int, known_modules: int) -> int:
-    if not native.owns_channel():
-        exit_with(status)
+def _run_exit_handlers(status: int) -> None:
     if threading := sys.modules.get("threading"):
         if _thread._count() or getattr(threading, "_threading_atexits", None):
             threading._shutdown()
     atexit._run_exitfuncs()
     if _thread._count():  # Only the interpreter's own shutdown can stop daemon threads.
         exit_with(status)
+
+
+def finish(status: int, known_modules: int, for_real: bool = True) -> int:
+    if not native.owns_channel() and for_real:
+        exit_with(status)
+    if (_thread._count() or atexit._ncallbacks() or "threading" in sys.modules) and for_real:
+        _run_exit_handlers(status)
     flushed = flush_streams()
     release_objects(known_modules)
     return status if flush_streams() and flushed else FLUSH_FAILED << 8

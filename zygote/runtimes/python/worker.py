@@ -67,10 +67,11 @@ def _forget_shadowed_modules(warm_modules: frozenset[str]) -> None:
                     del sys.modules[loaded]
 
 
-def bind(job: native.Job) -> None:
+def _bind(job: native.Job) -> None:
     """Applies what a job may differ in, but for its environment."""
     _, flags, seed, millicpus, _, args, _, _ = job
-    sys.argv[1:] = args
+    if args or len(sys.argv) > 1:
+        sys.argv[1:] = args
     if flags & JOB_SEEDED:
         randomness.seed(seed)
     if flags & JOB_HAS_FILES:
@@ -80,7 +81,7 @@ def bind(job: native.Job) -> None:
         vars(os)["cpu_count"] = lambda: count
 
 
-def done(status: int, *fd: int) -> None:
+def _done(status: int, *fd: int) -> None:
     native.send(FRAME_DONE, (status.to_bytes(8, "little"),), *fd)
 
 
@@ -137,14 +138,14 @@ def _serve_many(job: native.Job) -> native.Programs:
     namespace = vars(sys.modules["__main__"])
     _set_env(job[6])
     while True:
-        bind(job)
+        _bind(job)
         before = _set_env(job[7])
         if job[0] == JOB_CELL:
             status = _run_cell(job[4], namespace)
         else:
             status = yield from _run_script_in_lease(job[4])
         _restore_env(before)
-        done(status)
+        _done(status)
         _renew_stdin()
         job = native.receive()
 
@@ -153,21 +154,31 @@ def _ignore(signal_number: int, frame: object) -> None:
     """Unlike SIG_IGN, a handler is not passed on to programs that the code starts."""
 
 
+def run_once(job: native.Job, known_modules: int, *rehearsal_fd: int) -> native.Programs:
+    """A rehearsal takes this very path, so as to touch the same pages."""
+    _bind(job)
+    if job[6] or job[7]:
+        _set_env(job[6] + job[7])
+    status = yield from script.run(job[4])
+    status = script.finish(status, known_modules, for_real=not rehearsal_fd)
+    try:
+        _done(status, *rehearsal_fd)
+    except OSError:  # The code has closed the channel, so init must report the end.
+        script.exit_with(status)
+
+
 def serve() -> native.Programs:
     native.claim_channel()
+    gc.collect()
     gc.freeze()
     script.new_main(is_script=True)  # After the freeze, or its cycles could never be collected.
     known = len(sys.modules)
+    native.reserve_file()
     native.send(FRAME_READY, ())
     job = native.receive()
     if job[0] == JOB_CELL or job[1] & JOB_IN_LEASE:
+        native.release_file()
         yield from _serve_many(job)
 
-    bind(job)
-    if job[6] or job[7]:
-        _set_env(job[6] + job[7])
-    status = script.finish((yield from script.run(job[4])), known)
-    if not native.owns_channel():
-        script.exit_with(status)
-    done(status)
+    yield from run_once(job, known)
     native.receive()  # Exiting would take the CPU from the reply; the kill comes after it.
