@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage: install-packages.sh GROUP...
-# Installs the Debian packages in ops/packages/GROUP-*.txt that are missing, and says which.
+# Installs the Debian packages in ops/packages/GROUP.txt that are missing, and says which.
 # It starts no service, and leaves a Node.js from elsewhere in place.
 set -eu
 lists=$(dirname "$0")/packages
@@ -8,13 +8,9 @@ policy=/usr/sbin/policy-rc.d
 
 [ $# -gt 0 ] || { echo "usage: $0 GROUP... (build, demo, test, lint, bench)" >&2; exit 2; }
 for group; do
-	case $group in
-	build | demo | test | lint | bench) ;;
-	*) echo "$0: no group \"$group\": use build, demo, test, lint or bench" >&2; exit 2 ;;
-	esac
+	[ -f "$lists/$group.txt" ] || { echo "$0: $lists has no $group.txt" >&2; exit 2; }
 done
-wanted=$(for group; do find "$lists" -name "$group-*.txt" -exec sed 's/#.*//' {} +; done |
-	tr -s ' \t' '\n' | sort -u)
+wanted=$(for group; do sed 's/#.*//' "$lists/$group.txt"; done | tr -s ' \t' '\n' | sort -u)
 
 if ! command -v dpkg-query >/dev/null; then
 	echo "This is not Debian or Ubuntu. Going on as if you had the equivalents of:" >&2

@@ -138,8 +138,8 @@ def test_only_missing_packages_are_installed(tmp_path):
     """On a copy of the script with lists of its own, and a sudo that only reports its call."""
     need_program("dpkg-query")
     script = shutil.copy(REPO / "ops/install-packages.sh", tmp_path)
-    for name, text in {"packages/build-a.txt": "dpkg # a comment\nawk\nnodejs\n",
-                       "packages/test-a.txt": "dpkg\nsandpool-absent\n", "bin/node": "",
+    for name, text in {"packages/build.txt": "dpkg # a comment\nawk\nnodejs\n",
+                       "packages/test.txt": "dpkg\nsandpool-absent\n", "bin/node": "",
                        "bin/id": "#!/bin/sh\necho 1000\n",
                        "bin/sudo": "#!/bin/sh\necho sudo"}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
