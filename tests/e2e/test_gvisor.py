@@ -99,8 +99,9 @@ def test_a_tenant_can_be_held_to_gvisor(start_daemon):
     assert client.run("1")["isolation"] == "gvisor"
 
 
-@pytest.mark.parametrize("stand_in, reason", [(None, "install gVisor"), ("false", "runsc")],
-                         ids=["missing", "failing"])
+@pytest.mark.parametrize("stand_in, reason", [
+    (None, "not on the daemon's PATH"), ("false", "does not list its flags"),
+], ids=["missing", "failing"])
 def test_without_a_working_runsc_nothing_runs(start_daemon, tmp_path, stand_in, reason):
     if stand_in:
         shutil.copy(need_program(stand_in), tmp_path / "runsc")

@@ -59,6 +59,9 @@ void runsc_survey(struct runsc *runsc)
 	AUTO_BUF struct buf checkpoint = { 0 };
 	read_help((const char *[]){ "runsc", "flags", NULL }, &flags);
 	read_help((const char *[]){ "runsc", "help", "checkpoint", NULL }, &checkpoint);
+	/* A list that we could not read would leave direct file access on. */
+	if (!strstr(flags.data, "-platform"))
+		report_broken("`runsc flags` does not list its flags: install gVisor's own runsc");
 	runsc->has_systrap = strstr(flags.data, "systrap");
 	runsc->has_directfs = strstr(flags.data, "-directfs");
 	runsc->has_compression = strstr(checkpoint.data, "-compression");
