@@ -26,6 +26,13 @@ static inline bool span_is(struct span span, const char *text)
 	return span_equal(span, span_of(text));
 }
 
+static inline struct span span_without_last_newlines(struct span span)
+{
+	while (span.size > 0 && span.data[span.size - 1] == '\n')
+		span.size--;
+	return span;
+}
+
 /* A NUL-terminated copy for the caller to free, or NULL. */
 char *span_dup(struct span span);
 

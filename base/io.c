@@ -61,6 +61,19 @@ int io_read_file(int dir_fd, const char *path, size_t max_bytes, struct buf *out
 	return fd < 0 ? -errno : io_read_to_end(fd, max_bytes, out);
 }
 
+int io_read_tail(int fd, size_t max_bytes, struct buf *tail)
+{
+	for (;;) {
+		char chunk[4096];
+		ssize_t count = read(fd, chunk, sizeof chunk);
+		if (count <= 0)
+			return or_errno(count);
+		buf_append(tail, chunk, (size_t)count);
+		if (tail->size > max_bytes)
+			buf_consume(tail, tail->size - max_bytes);
+	}
+}
+
 int io_write_setting(int dir_fd, const char *path, const char *text)
 {
 	AUTO_CLOSE int fd = openat(dir_fd, path, O_WRONLY | O_CLOEXEC);

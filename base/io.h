@@ -15,6 +15,8 @@ int io_read_all(int fd, void *data, size_t size);
 /* Appends the rest of `fd`, with an uncounted NUL after it. More than `max_bytes` is -EFBIG. */
 int io_read_to_end(int fd, size_t max_bytes, struct buf *out);
 int io_read_file(int dir_fd, const char *path, size_t max_bytes, struct buf *out);
+/* Drains a non-blocking `fd`, and keeps the last `max_bytes`. 0 at its end, or -EAGAIN. */
+int io_read_tail(int fd, size_t max_bytes, struct buf *tail);
 /* One write to a file that exists, as procfs and cgroupfs want. */
 int io_write_setting(int dir_fd, const char *path, const char *text);
 int io_set_nonblocking(int fd, bool nonblocking);

@@ -1,8 +1,9 @@
-/* The zygote and poolmgr. The caps on a sandbox's scratch tmpfs, set and read from outside. */
+/* The zygote and poolmgr. A sandbox's scratch tmpfs, whose caps are set and read from outside. */
 #include "base/scratch.h"
 
 #include "base/text.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
@@ -20,7 +21,7 @@ static int set_option(int context_fd, const char *name, uint64_t number)
 	return or_errno(fsconfig(context_fd, FSCONFIG_SET_STRING, name, text, 0));
 }
 
-int scratch_configure(int context_fd, uint64_t bytes)
+static int set_caps(int context_fd, uint64_t bytes)
 {
 	/* To tmpfs, a size of 0 means no cap. */
 	int rc = set_option(context_fd, "size", max_u64(bytes, 1));
@@ -29,9 +30,25 @@ int scratch_configure(int context_fd, uint64_t bytes)
 	return set_option(context_fd, "nr_inodes", max_u64(bytes / BYTES_PER_INODE, MIN_INODES));
 }
 
+int scratch_mount(const char *place, uint64_t bytes, struct scratch_fds *ret)
+{
+	AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+	int rc = context < 0 ? -errno : set_caps(context, bytes);
+	if (rc < 0)
+		return rc;
+	if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+		return -errno;
+	AUTO_CLOSE int top =
+		fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+	if (top < 0 || move_mount(top, "", AT_FDCWD, place, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		return -errno;
+	*ret = (struct scratch_fds){ fd_move(&top), fd_move(&context) };
+	return 0;
+}
+
 int scratch_resize(int context_fd, uint64_t bytes)
 {
-	int rc = scratch_configure(context_fd, bytes);
+	int rc = set_caps(context_fd, bytes);
 	return rc < 0 ? rc
 		      : or_errno(fsconfig(context_fd, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0));
 }

@@ -42,8 +42,7 @@ struct daemon_hooks {
 	 * answer, or hands the call back with dispatch_locally.
 	 */
 	bool (*route)(struct call *call);
-	/* How many of the tenant's sandboxes other hosts hold. Call admission_wake when it falls.
-	 */
+	/* The tenant's sandboxes on other hosts. Call admission_wake when the count falls. */
 	uint64_t (*sandboxes_elsewhere)(const struct tenant *tenant);
 	/* Packs the array that `stats` calls "fleet". */
 	void (*pack_fleet)(struct daemon *daemon, const struct tenant *asker,

@@ -208,8 +208,7 @@ static void end_code(struct job *job, uint64_t wait_status)
 	job->phase = JOB_FINISHING;
 	job->reported_end = true;
 	result_set_wait_status(&job->result, wait_status);
-	/* After a kill for memory, the answer to FINISH comes behind any news of the runtime's end.
-	 */
+	/* After a kill for memory, FINISH is answered only after any news of the runtime's end. */
 	bool needs_agent = order_collects(&job->order) || sandbox->fds[CELL_SCRATCH] < 0 ||
 			   (job->order.series && job->result.signal.set && !sandbox->dead);
 	if (sandbox->agent_ended) {
@@ -303,8 +302,7 @@ static void on_timer(evutil_socket_t fd, short events, void *context)
 			return;
 		}
 	}
-	/* Its end is only its own claim: it can hold up the agent's answer, and run on meanwhile.
-	 */
+	/* Its end is only its own claim: it can hold up the agent's answer, and run on. */
 	if (job->phase == JOB_FINISHING && !job->order.series &&
 	    now_ns >= wall_end_ns(job) + GRACE_NS) {
 		job->result.wall_us = (now_ns - job->sent_ns) / NS_PER_US;
@@ -517,7 +515,8 @@ static void send_input(struct job *job)
 
 void job_start(struct job *job)
 {
-	static const struct sandbox_user user = { on_frame, on_broken, on_output, is_full, is_patient };
+	static const struct sandbox_user user = { on_frame, on_broken, on_output, is_full,
+						  is_patient };
 	struct sandbox *sandbox = job->sandbox;
 	job->daemon->running++;
 	job->daemon->last_job_ns = job->began_ns = clock_now_ns();

@@ -19,15 +19,13 @@ enum frame_type {
 	 * Down to the agent, which answers each with OK or FAILED, in order. Paths are relative to
 	 * /sandbox. "#" marks a number.
 	 */
-	FRAME_LIMITS = 1, /* #memory_bytes #pids #scratch_bytes #cpu_ms (or LIMIT_NONE) */
-	FRAME_PUT = 2,    /* path #PUT_flags #offset data -> #size */
-	FRAME_GET = 3,    /* path #offset #length -> #size data */
-	FRAME_LIST =
-		4, /* path -> (name type #size)... with type "file", "dir", "link" or "other" */
-	FRAME_BEGIN = 5, /* #BEGIN_flags stdin. Replaces what is left of the last job's input; with
-			    no BEGIN, a sandbox's input is empty */
+	FRAME_LIMITS = 1,    /* #memory_bytes #pids #scratch_bytes #cpu_ms (or LIMIT_NONE) */
+	FRAME_PUT = 2,       /* path #PUT_flags #offset data -> #size */
+	FRAME_GET = 3,       /* path #offset #length -> #size data */
+	FRAME_LIST = 4,      /* path -> (name type #size)...; "file", "dir", "link" or "other" */
+	FRAME_BEGIN = 5,     /* #BEGIN_flags stdin: replaces the input, which starts empty */
 	FRAME_INTERRUPT = 6, /* SIGINT to the running job */
-	FRAME_FINISH = 7, /* #max_bytes pattern... -> a FILE for each match, then #FINISH_flags */
+	FRAME_FINISH = 7,    /* #max_bytes pattern... -> a FILE for each match, #FINISH_flags */
 
 	/* Down, and not answered in that way. */
 	FRAME_JOB = 8,    /* a struct frame_job; ends with DONE or EXITED */

@@ -19,19 +19,17 @@ enum control_type {
 	CONTROL_AUDIT,        /* fd: the trail, O_RDWR | O_APPEND; or no fd, and text says why */
 	CONTROL_SCRUBBER,     /* fd: a socket to a new scrubber; value: an enum cgroup_version */
 	CONTROL_SETTINGS,     /* fd: a sealed struct settings; comes again after each good SIGHUP */
-	CONTROL_ZYGOTE, /* answers WANT_ZYGOTE. serial: echoed; zygote: its id; fd: a socket to
-			   it; or no fd, and text says why */
-	CONTROL_DRAIN,  /* take no new work, finish, exit 0; value 1: do not wait for jobs */
+	/* For WANT_ZYGOTE. serial: echoed; zygote: its id; fd: its socket, or text says why not. */
+	CONTROL_ZYGOTE,
+	CONTROL_DRAIN, /* take no new work, finish, exit 0; value 1: do not wait for jobs */
 
 	/* poolmgr to the supervisor. */
 	CONTROL_WANT_ZYGOTE, /* serial: any tag; slot: the pool's index; value: the generation */
-	CONTROL_SYNC_AUDIT,  /* flush the trail to disk; send AUDIT if its path is another file now
-			      */
+	CONTROL_SYNC_AUDIT,  /* flush the trail; send AUDIT if its path is now another file */
 	CONTROL_SERVING,     /* every pool that is not lazy has had a warm sandbox, or has failed */
 
 	/* poolmgr to a zygote, which exits, with all its sandboxes, when the socket closes. */
-	CONTROL_MAKE,   /* serial: never used before; slot: picks the uid, is below the pool's
-			   `max`, and is free; value: MAKE_ flags */
+	CONTROL_MAKE,   /* serial: new; slot: a free one, which picks the uid; value: MAKE_ flags */
 	CONTROL_RETIRE, /* no MAKE will follow: let the template go */
 
 	/* A zygote, or a cell that is being built, to poolmgr. */

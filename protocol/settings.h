@@ -56,8 +56,7 @@ struct pool_settings {
 	uint64_t mount_count;
 	uint64_t warm;
 	uint64_t max;
-	uint64_t zygotes; /* that refill it at once; if 0, the supervisor derives it from the cores
-			   */
+	uint64_t zygotes; /* that refill it at once; if 0, derived from the cores */
 	uint64_t template_ttl_ms;
 	uint64_t start_timeout_ms; /* for a zygote and its preload, and for one sandbox */
 	bool lazy;                 /* warms up on first use */
@@ -116,8 +115,7 @@ struct settings {
 	uint64_t generation; /* counts successful loads */
 	struct server_settings server;
 	struct fleet_settings fleet;
-	bool standard_pools; /* the file named none; the supervisor drops those that the host lacks
-			      */
+	bool standard_pools; /* the file named none: those that the host lacks are dropped */
 	uint64_t pool_count;
 	uint64_t tenant_count;
 	struct pool_settings pools[SETTINGS_MAX_POOLS];

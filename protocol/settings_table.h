@@ -1,5 +1,4 @@
-/* Pure. The one table of settings, and the reading of one value. For settings*.c and their tests.
- */
+/* Pure. The one table of settings, and the reading of one value. */
 #pragma once
 
 #include "protocol/settings.h"

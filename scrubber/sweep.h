@@ -3,6 +3,5 @@
 
 #include "base/cgroup_tree.h"
 
-/* Removes the cgroups that dead daemons left beneath `parent`. A live daemon holds its own locked.
- */
+/* Removes the cgroups that dead daemons left beneath `parent`. A live one's is locked. */
 void sweep_dead_daemons(const struct cgroup_tree *parent);

@@ -3,7 +3,7 @@ ZYGOTE_SOURCES := zygote/*.c zygote/process/enter.c zygote/gvisor/*.c
 $(eval $(call program,$(LIBEXEC)/sandpool-zygote,$(ZYGOTE_SOURCES),libseccomp jansson))
 
 INIT_SOURCES := zygote/init/*.c zygote/agent/*.c zygote/cell_cgroup.c zygote/confine.c \
-	zygote/report.c $(filter-out %/enter.c,$(wildcard zygote/process/*.c))
+	zygote/report.c zygote/slots.c $(filter-out %/enter.c,$(wildcard zygote/process/*.c))
 NATIVE_SOURCES := zygote/runtimes/python/*.c zygote/confine.c
 NATIVE := $(GUEST)/python/_sandpool/native.abi3.so
 

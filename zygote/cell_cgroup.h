@@ -19,15 +19,13 @@ struct cell_cgroup {
 	int join_fds[CONTROLLER_COUNT]; /* for confine_join_cgroup */
 };
 
-/* Moves the caller to its leaf, and lets its future uid make cgroups and the scrubber remove them.
- */
+/* Moves the caller to its leaf. Lets its future uid make cgroups, and the scrubber remove them. */
 int cell_cgroup_adopt(const struct zygote_launch *launch);
 /* -ENOTSUP if the host has swap that a cgroup cannot limit. */
 int cell_cgroup_open_roots(const struct cgroup_tree *tree, struct cgroup_roots *ret);
 /* The pool's default limits, plus the extras that `info` already holds, go into `info`. */
 void cell_cgroup_plan(const struct zygote_launch *launch, struct cell_info *info);
-/* After a failure the scrubber removes what was made; the caller closes the descriptors or exits.
- */
+/* After a failure the scrubber removes what was made, and the caller must exit. */
 int cell_cgroup_make(const struct cgroup_roots *roots, uint64_t serial,
 		     const struct cgroup_limits *limits, struct cell_cgroup *ret);
 /* Sends CONTROL_CELL with those of `fds`, and of the cgroup's files, that are set. */

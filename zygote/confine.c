@@ -3,6 +3,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "protocol/channel.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -24,6 +25,15 @@ int confine_take_steps(const struct confine_step *steps, size_t count, void *sta
 		}
 	}
 	return 0;
+}
+
+void confine_report_failure(int channel_fd, const char *why)
+{
+	AUTO_BUF struct buf frame = { 0 };
+	size_t mark = frame_begin(&frame, FRAME_BROKEN);
+	frame_add(&frame, span_of(why));
+	frame_end(&frame, mark);
+	(void)io_write_all(channel_fd, frame.data, frame.size);
 }
 
 int confine_join_cgroup(const int *join_fds, size_t count)

@@ -14,14 +14,17 @@ struct confine_step {
 /* Takes the steps in order. At the first that fails, writes its name and cause and stops. */
 int confine_take_steps(const struct confine_step *steps, size_t count, void *state, char *why,
 		       size_t why_capacity);
+#define CONFINE_TAKE_STEPS(steps, state, why) \
+	confine_take_steps(steps, ARRAY_LEN(steps), state, why, sizeof(why))
+/* Says why on a sandbox's channel, in place of FRAME_READY. */
+void confine_report_failure(int channel_fd, const char *why);
 
 int confine_join_cgroup(const int *join_fds, size_t count);
 /* Sets all three gids and uids to `id`, and leaves the process's /proc entries its own. */
 int confine_become(unsigned id);
 /* Leaves no capability in any set, and no way to gain one. */
 int confine_drop_capabilities(void);
-/* Lowers the limits that the kernel counts for the whole pool, so that no sandbox can use them up.
- */
+/* Lowers the limits that the kernel counts for a whole pool, so no sandbox can use them up. */
 int confine_limit_resources(void);
 /* Sets no_new_privs too. */
 int confine_load_filter(struct span program);

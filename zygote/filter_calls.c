@@ -1,5 +1,4 @@
-/* Pure. Which system calls a sandbox may make. docs/security.md gives the reason for each refusal.
- */
+/* Pure. Which system calls a sandbox may make. docs/security.md explains each refusal. */
 #include "zygote/filter.h"
 
 /* socket, socketpair and personality are allowed by their arguments: see filter.c. */

@@ -41,8 +41,7 @@ void leave_core_dumps(void)
 
 void leave_root(void)
 {
-	/* A user namespace may mount a proc only while a whole one is in view. Each cell covers it.
-	 */
+	/* A user namespace may mount a proc only with a whole one in view. Cells cover it. */
 	require(or_errno(mount("proc", ROOT_STAGE "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC,
 			       NULL)),
 		"mount /proc");
@@ -99,8 +98,7 @@ static void enter_user_namespace(const struct zygote_launch *launch)
 
 void leave_host(const struct zygote_launch *launch)
 {
-	/* A protected daemon must not pass its protection on. Only lowering this needs privilege.
-	 */
+	/* A protected daemon must not pass its protection on. Raising this takes no privilege. */
 	require(io_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "0"), "reset the OOM score");
 	if (!launch->rootless)
 		enter_user_namespace(launch);

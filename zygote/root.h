@@ -3,8 +3,7 @@
 
 #include "protocol/launch.h"
 
-/* Where it is built, in the zygote's own mount namespace: every host has it, and no source is in
- * it. */
+/* Where it is built, in the zygote's mount namespace: every host has it, and it holds no source. */
 #define ROOT_STAGE "/dev/pts"
 /* An empty file and an empty folder, to mount over what is masked. */
 #define ROOT_EMPTY_FILE "/run/sandpool/empty-file"

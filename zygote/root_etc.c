@@ -1,5 +1,4 @@
-/* A zygote, as it starts, with the supervisor's privileges. The root's /etc, and its bit of /sys.
- */
+/* A zygote, as it starts, with the supervisor's privileges. The root's /etc and /sys. */
 #include "zygote/root.h"
 
 #include "base/text.h"

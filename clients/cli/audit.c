@@ -1,5 +1,4 @@
-/* The command line, with its user's privileges. `sandpool audit`: list, follow or show the trail.
- */
+/* The command line, with its user's privileges. `sandpool audit`: reads the trail. */
 #include "base/log.h"
 #include "base/paths.h"
 #include "base/text.h"

@@ -1,5 +1,4 @@
-/* The command line, with its user's privileges. `sandpool doctor`: what works here, and the fixes.
- */
+/* The command line, with its user's privileges. `sandpool doctor`: checks, and their fixes. */
 #include "clients/cli/doctor.h"
 
 #include "base/paths.h"

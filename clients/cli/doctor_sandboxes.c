@@ -142,8 +142,7 @@ static void check_pool(struct doctor *doctor, const char *check, struct trial *t
 							 "queue_ms", wait_ms, "isolation",
 							 settings_isolation_name(pool->isolation)));
 
-	/* What a command makes of an empty file is its own affair, as long as it could be started.
-	 */
+	/* A command has only to start: what it makes of an empty file is its own affair. */
 	json_int_t code = json_integer_value(json_object_get(result, "exit_code"));
 	bool command = pool->runtime == RUNTIME_COMMAND;
 	if (succeeded(result) || (command && code > 0 && code < 126)) {

@@ -1,5 +1,4 @@
-/* The command line, with its user's privileges. `sandpool image build`: a minimal root for a pool.
- */
+/* The command line, with its user's privileges. `sandpool image build`: a minimal root. */
 #include "base/log.h"
 #include "base/paths.h"
 #include "base/text.h"

@@ -153,8 +153,7 @@ static int add_runtime(struct image_tree *tree, const struct image_order *order,
 	return rc;
 }
 
-/* The last part stays as it is: a venv's python is a link, and means something else once followed.
- */
+/* The last part is kept: a venv's python is a link, and means something else once followed. */
 static int locate_program(const struct image_tree *tree, char *path, char ret[PATH_MAX])
 {
 	char *name = strrchr(path, '/');

@@ -61,8 +61,7 @@ struct span exchange_raw_body(const struct exchange *exchange)
 	return data ? (struct span){ data, evbuffer_get_length(input) } : span_of("");
 }
 
-/* A parsed body is kept for as long as its job runs, and its size says little of what that takes.
- */
+/* A parsed body is kept while its job runs, and may take far more than its size. */
 static bool hold_values(struct exchange *exchange, size_t count)
 {
 	struct server *server = exchange->server;

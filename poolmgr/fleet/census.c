@@ -130,8 +130,8 @@ static bool take_record(struct census *census, const struct read *read, const re
 	if (rc < 0) {
 		census->status.rejected_records++;
 		complain(census, read->host, describe_rejection(rc));
-		return true; /* it may be good to hosts of another release, or with a newer secret
-			      */
+		/* It may be good to hosts of another release, or with a newer secret. */
+		return true;
 	}
 
 	if (strcmp(record->host, census->own.host) != 0)

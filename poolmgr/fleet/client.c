@@ -1,5 +1,4 @@
-/* poolmgr, unprivileged. What a connection has on other hosts: its upstreams, and leases on them.
- */
+/* poolmgr, unprivileged. A connection's upstreams to other hosts, and its leases on them. */
 #include "poolmgr/fleet/client.h"
 
 #include "poolmgr/tenant.h"

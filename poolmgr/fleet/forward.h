@@ -12,8 +12,7 @@
 /* Where a call may go. */
 struct plan {
 	struct call *call;
-	char lease_host[SETTINGS_NAME_BYTES]; /* for a lease's request, the only host that will do
-					       */
+	char lease_host[SETTINGS_NAME_BYTES]; /* for a lease's request, its one host */
 	struct choice choice;                 /* for any other */
 	struct limits limits;                 /* if choice.is_local */
 };

@@ -1,5 +1,4 @@
-/* poolmgr; pure. What is derived from the settings by hashing: the fleet's keys, a pool's digest.
- */
+/* poolmgr; pure. Hashes of the settings: the fleet's keys, and a pool's digest. */
 #include "poolmgr/fleet/keys.h"
 
 #include <openssl/hmac.h>

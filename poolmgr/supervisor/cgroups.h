@@ -21,6 +21,5 @@ int cgroups_create(const struct cgroup_tree *parent, struct instance *ret);
 void cgroups_destroy(struct instance *instance);
 /* Makes the empty cgroup of zygote number `id`. */
 int cgroups_add_zygote(const struct instance *instance, uint64_t id, struct cgroup_tree *ret);
-/* Executes `argv` again in a scope that systemd delegates to it. Returns if there is none to be
- * had. */
+/* Executes `argv` again in a scope that systemd delegates. Returns if there is none to be had. */
 void cgroups_ask_systemd(char **argv);

@@ -142,8 +142,7 @@ bool doors_refresh_trail(struct trail *trail, const char *path)
 		(void)fdatasync(trail->fd);
 	fd_close(&trail->fd);
 	trail->fd = make_parent(path, 0700);
-	/* poolmgr gets this descriptor, and must not be able to choose the file by planting a link.
-	 */
+	/* poolmgr gets this descriptor, and must not choose the file by planting a link. */
 	int flags = O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY |
 		    (geteuid() == 0 ? O_NOFOLLOW : 0);
 	if (trail->fd == 0)

@@ -59,8 +59,7 @@ static void prepare_process(void)
 		files.rlim_cur = files.rlim_max;
 		(void)setrlimit(RLIMIT_NOFILE, &files);
 	}
-	/* The kernel holds each pool as a whole to this. It takes privilege, and is not essential.
-	 */
+	/* The kernel holds a whole pool to this. Raising it takes privilege, and may fail. */
 	(void)setrlimit(RLIMIT_MSGQUEUE, &(struct rlimit){ RLIM_INFINITY, RLIM_INFINITY });
 }
 

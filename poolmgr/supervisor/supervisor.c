@@ -199,8 +199,7 @@ static void reap(struct supervisor *supervisor)
 				log_exit("poolmgr", status);
 			/* It exits with 0 only when it has drained. */
 			supervisor->draining |= status == 0;
-			/* A client waits on its private daemon, and is better told than kept
-			 * waiting. */
+			/* A private daemon's client is better told than kept waiting. */
 			supervisor->failed = status != 0 && supervisor->options.private_fd >= 0 &&
 					     !supervisor->serving;
 			supervisor->draining |= supervisor->failed;

@@ -1,5 +1,4 @@
-/* The supervisor. Keeps poolmgr and the scrubber running, and does for poolmgr what needs
- * privilege. */
+/* The supervisor. Keeps poolmgr and the scrubber running, and does what needs privilege. */
 #pragma once
 
 #include "poolmgr/supervisor/doors.h"

@@ -26,8 +26,7 @@ struct zygote_host {
 	const struct identity *manager;
 };
 
-/* Serves a CONTROL_WANT_ZYGOTE. Returns poolmgr's socket to it, or -1 with the reason in `answer`.
- */
+/* Serves a CONTROL_WANT_ZYGOTE. Returns poolmgr's socket to it, or -1 and why in `answer`. */
 int zygotes_start(struct zygotes *zygotes, const struct zygote_host *host,
 		  const struct control *request, struct control *answer);
 /* If `pid` was a zygote, gives back what it held: no process of its pool can outlast it. */

@@ -1,5 +1,4 @@
-/* What the command line reads from others: Base64, entries at the prompt, and the trail's records.
- */
+/* What the command line reads from others: Base64, entries at the prompt, and the trail. */
 #include "base/text.h"
 #include "clients/cli/audit_format.h"
 #include "clients/cli/entry.h"

@@ -4,12 +4,14 @@
  */
 #include "zygote/agent/agent.h"
 
+#include "base/text.h"
 #include "zygote/agent/calls.h"
 #include "zygote/agent/collect.h"
 #include "zygote/agent/files.h"
 #include "zygote/agent/input.h"
 #include "zygote/agent/jobs.h"
 #include "zygote/agent/uplink.h"
+#include "zygote/confine.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -170,8 +172,7 @@ static int watch_children(struct agent *agent)
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGCHLD);
 	agent->signal_fd = or_errno(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
-	/* Linux spares PID 1 these when a caller hangs up or the code signals it; gVisor does not.
-	 */
+	/* Linux spares PID 1 the signals from a hang-up or from the code; gVisor does not. */
 	sigfillset(&signals);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	return agent->signal_fd;
@@ -181,12 +182,9 @@ static void require(const struct agent *agent, int rc, const char *step)
 {
 	if (rc >= 0)
 		return;
-	AUTO_BUF struct buf text = { 0 };
-	struct buf frame = { 0 };
-	buf_printf(&text, "%s: %s", step, strerror(-rc));
-	frame_begin(&frame, FRAME_BROKEN);
-	frame_add(&frame, buf_span(&text));
-	uplink_send(agent->channel_fd, &frame);
+	char why[128];
+	(void)text_format(why, sizeof why, "%s: %s", step, strerror(-rc));
+	confine_report_failure(agent->channel_fd, why);
 	_exit(EXIT_FAILURE);
 }
 

@@ -11,8 +11,7 @@
 #define AGENT_WORK_DIR "/sandbox"
 #define AGENT_HOME_DIR "/home/sandbox"
 
-/* Where a runtime finds its socket to poolmgr: out of the way, and in the first descriptor table.
- */
+/* A runtime's socket to poolmgr: out of the way, yet in the first descriptor table. */
 enum {
 	AGENT_RUNTIME_FD = 60
 };

@@ -4,8 +4,6 @@
  */
 #include "zygote/gvisor/cell.h"
 
-#include "base/io.h"
-#include "protocol/channel.h"
 #include "zygote/confine.h"
 #include "zygote/report.h"
 
@@ -67,8 +65,8 @@ static int announce(void *state)
 		[CELL_RUNTIME] = holder->outside[GUEST_RUNTIME],
 		[CELL_STDOUT] = holder->outside[GUEST_STDOUT],
 		[CELL_STDERR] = holder->outside[GUEST_STDERR],
-		[CELL_SCRATCH] = holder->scratch_fd,
-		[CELL_SCRATCH_CONFIG] = holder->scratch_context_fd,
+		[CELL_SCRATCH] = holder->scratch.mount_fd,
+		[CELL_SCRATCH_CONFIG] = holder->scratch.context_fd,
 	};
 	cell_announce(cell->serial, &cell->info, fds, &cell->cgroup.files);
 	cell->announced = true;
@@ -89,15 +87,10 @@ static const struct confine_step steps[] = {
 static void report_failure(struct cell *cell, struct control *failure)
 {
 	holder_explain(&cell->holder, failure->text, sizeof failure->text);
-	if (!cell->announced) {
+	if (cell->announced)
+		confine_report_failure(cell->holder.inside[GUEST_AGENT], failure->text);
+	else
 		report_send(failure, NULL, 0);
-		return;
-	}
-	AUTO_BUF struct buf frame = { 0 };
-	size_t mark = frame_begin(&frame, FRAME_BROKEN);
-	frame_add(&frame, span_of(failure->text));
-	frame_end(&frame, mark);
-	(void)io_write_all(cell->holder.inside[GUEST_AGENT], frame.data, frame.size);
 }
 
 pid_t gvisor_cell_start(const struct gvisor_pool *pool, const struct control *order)
@@ -109,8 +102,7 @@ pid_t gvisor_cell_start(const struct gvisor_pool *pool, const struct control *or
 	struct cell cell = { .holder = holder_new(pool, order->slot), .serial = order->serial };
 	cell.holder.hurry = order->value & MAKE_HURRY;
 	struct control failure = { .type = CONTROL_FAILED, .serial = order->serial };
-	if (confine_take_steps(steps, ARRAY_LEN(steps), &cell, failure.text, sizeof failure.text) <
-	    0) {
+	if (CONFINE_TAKE_STEPS(steps, &cell, failure.text) < 0) {
 		report_failure(&cell, &failure);
 		_exit(EXIT_FAILURE);
 	}

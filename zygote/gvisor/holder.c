@@ -5,7 +5,6 @@
 #include "zygote/gvisor/holder.h"
 
 #include "base/io.h"
-#include "base/scratch.h"
 #include "base/text.h"
 #include "zygote/gvisor/yard.h"
 
@@ -45,17 +44,9 @@ struct holder holder_new(const struct gvisor_pool *pool, uint32_t slot)
 static int mount_scratch(struct holder *holder)
 {
 	uint64_t bytes = holder->pool->launch->pool.standard.of[LIMIT_SCRATCH];
-	int context = holder->scratch_context_fd = fsopen("tmpfs", FSOPEN_CLOEXEC);
-	int rc = context < 0 ? -errno : scratch_configure(context, bytes);
+	int rc = scratch_mount(YARD_SCRATCH, bytes, &holder->scratch);
 	if (rc < 0)
 		return rc;
-	if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
-		return -errno;
-	holder->scratch_fd =
-		fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
-	if (holder->scratch_fd < 0 ||
-	    move_mount(holder->scratch_fd, "", AT_FDCWD, YARD_SCRATCH, MOVE_MOUNT_F_EMPTY_PATH) < 0)
-		return -errno;
 	for (size_t i = 0; i < YARD_PLACE_COUNT; i++)
 		if (mkdir(yard_places[i].folder, 0) < 0 ||
 		    chmod(yard_places[i].folder, yard_places[i].mode) < 0)
@@ -119,12 +110,7 @@ int holder_open_channels(void *state)
 
 static void read_log(struct holder *holder)
 {
-	char chunk[4096];
-	for (ssize_t count; (count = read(holder->log_fd, chunk, sizeof chunk)) > 0;) {
-		buf_append(&holder->log, chunk, (size_t)count);
-		if (holder->log.size > KEPT_LOG_BYTES)
-			buf_consume(&holder->log, holder->log.size - KEPT_LOG_BYTES);
-	}
+	(void)io_read_tail(holder->log_fd, KEPT_LOG_BYTES, &holder->log);
 }
 
 /* Keeps the log's pipe empty meanwhile, or a talkative `preload` would block. */
@@ -195,9 +181,7 @@ int holder_hand_over(void *state)
 void holder_explain(struct holder *holder, char *why, size_t capacity)
 {
 	read_log(holder);
-	struct span words = buf_span(&holder->log);
-	while (words.size > 0 && words.data[words.size - 1] == '\n')
-		words.size--;
+	struct span words = span_without_last_newlines(buf_span(&holder->log));
 	if (words.size > 0)
 		(void)text_format(why, capacity, "under runsc (%s): %.*s",
 				  holder->pool->runsc.platform, (int)words.size, words.data);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/scratch.h"
 #include "zygote/cell_cgroup.h"
 #include "zygote/gvisor/guest.h"
 #include "zygote/gvisor/runsc.h"
@@ -23,7 +24,7 @@ struct holder {
 	const struct gvisor_pool *pool;
 	unsigned id; /* the sandbox's uid and gid in the pool's user namespace */
 	bool hurry;  /* a request is waiting */
-	int scratch_fd, scratch_context_fd;
+	struct scratch_fds scratch;
 	pid_t runsc_pid;
 	int guest_fd;
 	int log_fd; /* what runsc and init print before the sandbox has its own pipes */

@@ -118,8 +118,7 @@ static _Noreturn void hold(const struct gvisor_pool *pool, unsigned flags, int r
 {
 	struct trial trial = { holder_new(pool, 0), flags, clock_now_ns(), { 0 } };
 	struct outcome *outcome = &trial.outcome;
-	if (confine_take_steps(steps, ARRAY_LEN(steps), &trial, outcome->why, sizeof outcome->why) <
-	    0)
+	if (CONFINE_TAKE_STEPS(steps, &trial, outcome->why) < 0)
 		holder_explain(&trial.holder, outcome->why, sizeof outcome->why);
 	_exit(io_write_all(result_fd, outcome, sizeof *outcome) < 0);
 }

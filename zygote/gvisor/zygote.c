@@ -2,24 +2,16 @@
  * The gVisor tier's zygote: PID 1 of its pool. It starts with the supervisor's privileges and keeps
  * capabilities only in the pool's user namespace. From poolmgr it takes three numbers.
  */
-#include "base/io.h"
 #include "base/text.h"
 #include "zygote/gvisor/cell.h"
 #include "zygote/gvisor/trial.h"
 #include "zygote/gvisor/yard.h"
 #include "zygote/leave.h"
 #include "zygote/report.h"
+#include "zygote/slots.h"
 #include "zygote/tier.h"
 
 #include <poll.h>
-#include <signal.h>
-#include <sys/signalfd.h>
-#include <sys/wait.h>
-
-struct holding {
-	pid_t pid; /* of the live holder whose sandbox has this slot's uid, or 0 */
-	uint64_t serial;
-};
 
 static void plan_guest(const struct pool_settings *settings, struct guest_plan *plan)
 {
@@ -57,53 +49,12 @@ static void set_up(struct zygote_launch *launch, struct gvisor_pool *pool)
 	trial_choose(pool);
 }
 
-static void reap(struct holding *slots, size_t count)
-{
-	for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;) {
-		for (struct holding *slot = slots; slot < slots + count; slot++) {
-			if (slot->pid != pid)
-				continue;
-			slot->pid = 0;
-			report_send(
-				&(struct control){ .type = CONTROL_DIED, .serial = slot->serial },
-				NULL, 0);
-		}
-	}
-}
-
-static void make(const struct gvisor_pool *pool, struct holding *slots, const struct control *order)
-{
-	/* A holder is reaped after all that it held, so no two live sandboxes get one uid. */
-	pid_t pid = order->slot >= pool->launch->pool.max ? -ERANGE
-		    : slots[order->slot].pid != 0         ? -EBUSY
-							  : gvisor_cell_start(pool, order);
-	if (pid > 0) {
-		slots[order->slot] = (struct holding){ pid, order->serial };
-		return;
-	}
-	struct control failure = { .type = CONTROL_FAILED, .serial = order->serial };
-	(void)text_format(failure.text, sizeof failure.text, "cannot clone a holder for runsc: %s",
-			  strerror(-pid));
-	report_send(&failure, NULL, 0);
-}
-
-static int watch_holders(void)
-{
-	sigset_t signals;
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGCHLD);
-	require(or_errno(sigprocmask(SIG_BLOCK, &signals, NULL)), "block SIGCHLD");
-	return require(or_errno(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)),
-		       "watch SIGCHLD");
-}
-
 void gvisor_tier_serve(struct zygote_launch *launch)
 {
 	static struct gvisor_pool pool;
 	set_up(launch, &pool);
-	AUTO_FREE struct holding *slots = calloc(launch->pool.max, sizeof *slots);
-	CHECK(slots);
-	int signal_fd = watch_holders();
+	static struct slots slots;
+	slots_init(&slots, launch->pool.max);
 
 	struct control message = { .type = CONTROL_UP };
 	(void)text_format(
@@ -112,16 +63,17 @@ void gvisor_tier_serve(struct zygote_launch *launch)
 	report_send(&message, NULL, 0);
 	for (;;) {
 		struct pollfd watched[] = { { .fd = CONTROL_FD, .events = POLLIN },
-					    { .fd = signal_fd, .events = POLLIN } };
-		struct signalfd_siginfo ignored;
+					    { .fd = slots.signal_fd, .events = POLLIN } };
 		if (poll(watched, ARRAY_LEN(watched), -1) < 0)
 			continue;
-		(void)!read(signal_fd, &ignored, sizeof ignored);
-		reap(slots, launch->pool.max);
+		while (slots_reap(&slots, NULL) > 0)
+			continue;
 		if (!watched[0].revents)
 			continue;
 		report_receive(&message);
-		if (message.type == CONTROL_MAKE)
-			make(&pool, slots, &message);
+		if (message.type != CONTROL_MAKE)
+			continue;
+		int rc = slots_check(&slots, &message);
+		slots_fill(&slots, &message, rc < 0 ? rc : gvisor_cell_start(&pool, &message));
 	}
 }

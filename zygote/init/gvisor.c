@@ -206,7 +206,7 @@ void guest_serve(void)
 {
 	static struct guest guest = { .stage_fd = -1 };
 	char why[128];
-	if (confine_take_steps(steps, ARRAY_LEN(steps), &guest, why, sizeof why) < 0) {
+	if (CONFINE_TAKE_STEPS(steps, &guest, why) < 0) {
 		log_error("%s", why);
 		_exit(EXIT_FAILURE);
 	}

@@ -20,9 +20,8 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-/* What init itself adds to the cgroup. */
 enum {
-	INIT_PIDS = 1,
+	INIT_PIDS = 1, /* what init itself adds to the cgroup */
 	AGENT_FD = 3
 };
 enum {
@@ -204,14 +203,12 @@ static const struct confine_step steps[] = {
 	{ "mount-overlays", mount_overlays }, /* before scratch, which carries some of them along */
 	{ "mount-scratch", mount_scratch },
 	{ "raise-loopback", raise_loopback },
-	{ "enter-cgroup",
-	  enter_cgroup },         /* after the mounts, so that they are not the code's bill */
-	{ "take-uid", take_uid }, /* after enter-cgroup, which needs the zygote's */
+	{ "enter-cgroup", enter_cgroup }, /* after the mounts, which are not the code's bill */
+	{ "take-uid", take_uid },         /* after enter-cgroup, which needs the zygote's */
 	/* The other namespaces belong to the pool's, so no capability in this one reaches them. */
 	{ "enter-user-namespace", enter_user_namespace },
 	{ "hide", hide }, /* after the maps, which only a dumpable process can write */
-	/* Made here so that the pipes count against this uid and the sockets are of this network.
-	 */
+	/* Here, so that the pipes count against this uid and the sockets are of this network. */
 	{ "open-channels", open_channels },
 	{ "order-worker", order_worker }, /* as soon as the namespaces are whole */
 	{ "drop-capabilities", drop_capabilities },
@@ -231,8 +228,7 @@ static _Noreturn void build(const struct cell_plan *plan, const struct control *
 		.runtime = { -1, -1 },
 	};
 	struct control failure = { .type = CONTROL_FAILED, .serial = order->serial };
-	if (confine_take_steps(steps, ARRAY_LEN(steps), &cell, failure.text, sizeof failure.text) <
-	    0) {
+	if (CONFINE_TAKE_STEPS(steps, &cell, failure.text) < 0) {
 		report_send(&failure, NULL, 0);
 		_exit(EXIT_FAILURE);
 	}

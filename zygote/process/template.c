@@ -38,8 +38,7 @@ static int prepare(const struct cell_plan *plan, int socket_fd, int output_fd)
 	if (rc == 0)
 		rc = or_errno(chdir(AGENT_WORK_DIR));
 
-	/* Pipes, as a worker has, because Python's stream objects remember what they were opened
-	 * on. */
+	/* Pipes, as a worker has: Python's streams remember what they were opened on. */
 	int from[] = { input[0], output_fd, output_fd, socket_fd };
 	static const int to[] = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, TEMPLATE_FD };
 	return rc < 0 ? rc : io_keep_only(from, to, ARRAY_LEN(to));
@@ -60,8 +59,7 @@ static _Noreturn void become_template(const struct cell_plan *plan, int socket_f
 	_exit(EXIT_FAILURE);
 }
 
-/* OpenSSL and others notice a fork by the change of pid, so the template's must not be a worker's.
- */
+/* OpenSSL and others notice a fork by the pid, so the template's must not be a worker's. */
 static pid_t fork_with_another_pid(void)
 {
 	for (;;) {
@@ -74,7 +72,7 @@ static pid_t fork_with_another_pid(void)
 	}
 }
 
-void template_start(const struct cell_plan *plan, struct template *ret)
+void template_start(const struct cell_plan *plan, struct template_process *ret)
 {
 	int sockets[2];
 	int output[2];
@@ -88,31 +86,23 @@ void template_start(const struct cell_plan *plan, struct template *ret)
 		become_template(plan, sockets[1], output[1]);
 	close(sockets[1]);
 	close(output[1]);
-	*ret = (struct template){ .pid = pid, .socket_fd = sockets[0], .output_fd = output[0] };
+	*ret = (struct template_process){ .pid = pid,
+					  .socket_fd = sockets[0],
+					  .output_fd = output[0] };
 }
 
-void template_read_output(struct template *template)
+void template_read_output(struct template_process *template)
 {
-	struct buf *kept = &template->last_output;
-	while (template->output_fd >= 0) {
-		char chunk[4096];
-		ssize_t count = read(template->output_fd, chunk, sizeof chunk);
-		if (count < 0)
-			return;
-		if (count == 0)
-			fd_close(&template->output_fd);
-		buf_append(kept, chunk, (size_t)count);
-		if (kept->size > KEPT_OUTPUT_BYTES)
-			buf_consume(kept, kept->size - KEPT_OUTPUT_BYTES);
-	}
+	if (template->output_fd >= 0 &&
+	    io_read_tail(template->output_fd, KEPT_OUTPUT_BYTES, &template->last_output) == 0)
+		fd_close(&template->output_fd);
 }
 
-void template_explain(struct template *template, int wait_status, char *out, size_t capacity)
+void template_explain(struct template_process *template, int wait_status, char *out,
+		      size_t capacity)
 {
 	template_read_output(template);
-	struct span words = buf_span(&template->last_output);
-	while (words.size > 0 && words.data[words.size - 1] == '\n')
-		words.size--;
+	struct span words = span_without_last_newlines(buf_span(&template->last_output));
 	if (WIFSIGNALED(wait_status))
 		(void)text_format(out, capacity, "the template was ended by signal %d",
 				  WTERMSIG(wait_status));

@@ -3,8 +3,7 @@
 
 #include "zygote/process/cell.h"
 
-struct template
-{
+struct template_process {
 	pid_t pid;
 	int socket_fd;
 	int output_fd; /* its standard output and error */
@@ -12,8 +11,9 @@ struct template
 };
 
 /* Any failure is reported, and ends the zygote. */
-void template_start(const struct cell_plan *plan, struct template *ret);
+void template_start(const struct cell_plan *plan, struct template_process *ret);
 /* Reads what there is. Closes output_fd at its end. */
-void template_read_output(struct template *template);
+void template_read_output(struct template_process *template);
 /* Why it ended, for CONTROL_BROKEN. */
-void template_explain(struct template *template, int wait_status, char *out, size_t capacity);
+void template_explain(struct template_process *template, int wait_status, char *out,
+		      size_t capacity);

@@ -2,7 +2,6 @@
 #include "zygote/process/view.h"
 
 #include "base/folder.h"
-#include "base/scratch.h"
 #include "base/text.h"
 #include "zygote/agent/agent.h"
 #include "zygote/root.h"
@@ -139,16 +138,9 @@ int view_mount_overlays(const struct view_plan *plan)
 
 static int make_scratch(uint64_t bytes, unsigned owner, struct scratch_fds *ret)
 {
-	AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
-	int rc = context < 0 ? -errno : scratch_configure(context, bytes);
+	int rc = scratch_mount(AGENT_WORK_DIR, bytes, ret);
 	if (rc < 0)
 		return rc;
-	if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
-		return -errno;
-	AUTO_CLOSE int top =
-		fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
-	if (top < 0 || move_mount(top, "", AT_FDCWD, AGENT_WORK_DIR, MOVE_MOUNT_F_EMPTY_PATH) < 0)
-		return -errno;
 
 	mode_t mask = umask(0);
 	for (size_t i = 0; i < ARRAY_LEN(scratch_places); i++) {
@@ -158,7 +150,6 @@ static int make_scratch(uint64_t bytes, unsigned owner, struct scratch_fds *ret)
 			return -errno;
 	}
 	umask(mask);
-	*ret = (struct scratch_fds){ fd_move(&top), fd_move(&context) };
 	return 0;
 }
 

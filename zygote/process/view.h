@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/scratch.h"
 #include "protocol/settings.h"
 
 /* Worked out once for each pool. Each list is paths, one after another, each with its NUL. */
@@ -12,11 +13,6 @@ struct view_plan {
 	struct buf masked_folders;
 	struct buf overlaid; /* the operator's mounts that are folders */
 	struct buf carried;  /* what the root has where scratch goes, such as a venv in /tmp */
-};
-
-struct scratch_fds {
-	int mount_fd;
-	int context_fd;
 };
 
 int view_make_plan(const struct pool_settings *pool, struct view_plan *ret);

@@ -5,7 +5,6 @@
 #include "zygote/runtimes/python/fork.h"
 
 #include "base/io.h"
-#include "protocol/channel.h"
 #include "zygote/agent/agent.h"
 #include "zygote/confine.h"
 #include "zygote/environment.h"
@@ -75,28 +74,24 @@ static int close_the_rest(void *state)
 }
 
 static const struct confine_step steps[] = {
-	{ "join-cgroup",
-	  join_cgroup }, /* first: while it has the zygote's uid, and before it copies pages */
+	/* First: while it has the zygote's uid, and before it copies pages. */
+	{ "join-cgroup", join_cgroup },
 	{ "join-namespaces", join_namespaces },
 	{ "take-uid", take_uid },
 	{ "drop-capabilities", drop_capabilities }, /* no exec follows to do it */
 	{ "limit-resources", limit_resources },
 	{ "lock-filter", lock_filter }, /* forbids the steps above */
-	{ "wait-for-init",
-	  wait_for_init }, /* until the go-between, which shares the template's memory, is gone */
+	/* Until the go-between, which shares the template's memory, is gone. */
+	{ "wait-for-init", wait_for_init },
 	{ "close-the-rest", close_the_rest }, /* close-on-exec does nothing for a fork */
 };
 
 static void confine(struct worker *worker)
 {
 	char why[256];
-	if (confine_take_steps(steps, ARRAY_LEN(steps), worker, why, sizeof why) == 0)
+	if (CONFINE_TAKE_STEPS(steps, worker, why) == 0)
 		return;
-	struct buf frame = { 0 };
-	size_t mark = frame_begin(&frame, FRAME_BROKEN);
-	frame_add(&frame, span_of(why));
-	frame_end(&frame, mark);
-	(void)io_write_all(worker->fds[ORDER_RUNTIME], frame.data, frame.size);
+	confine_report_failure(worker->fds[ORDER_RUNTIME], why);
 	_exit(EXIT_FAILURE);
 }
 
@@ -110,8 +105,7 @@ __attribute__((noinline)) static bool fork_orphan(void)
 	/* NOLINTBEGIN(clang-analyzer-unix.Vfork,clang-analyzer-security.insecureAPI.vfork) */
 	pid_t between = vfork();
 	if (between == 0) {
-		/* A session of its own: signals to a process group must not reach other sandboxes.
-		 */
+		/* In a session of its own, no group's signal reaches another sandbox. */
 		if (setsid() > 0 && fork() == 0)
 			return true;
 		_exit(EXIT_SUCCESS);

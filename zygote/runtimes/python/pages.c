@@ -118,8 +118,7 @@ static int hand_down_object(struct dl_phdr_info *object, size_t size, void *cont
 		holds |= part->p_type == PT_LOAD &&
 			 handing->function - object->dlpi_addr - part->p_vaddr < part->p_memsz;
 	}
-	/* fork copies a mapping's page table only once a page of it has been written: rewrite a
-	 * byte. */
+	/* fork copies a mapping's page table only if it has been written to: rewrite a byte. */
 	for (size_t i = 0; holds && i < object->dlpi_phnum; i++) {
 		const ElfW(Phdr) *part = &object->dlpi_phdr[i];
 		off_t address = (off_t)(object->dlpi_addr + part->p_vaddr);

@@ -1,5 +1,4 @@
-/* A Python template and its workers. Finds the pages that a job will fault on, and takes them
- * early. */
+/* A Python template and its workers. Takes a job's page faults before it comes. */
 #pragma once
 
 #include "base/bytes.h"
@@ -9,9 +8,7 @@
  * was copied and not merely mapped. Returns -errno.
  */
 int pages_record(struct buf *plan);
-/* In another fork of the same process: copies and maps such pages, in rising order, for less than
- * the faults cost.
- */
+/* In another fork: copies and maps such pages, in rising order, for less than faults cost. */
 void pages_populate(struct span plan);
 /*
  * Uses up the gaps in the heaps, for good. A fork's new objects then lie together on a few fresh

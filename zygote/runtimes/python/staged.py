@@ -73,7 +73,7 @@ def prepare() -> None:
     if not hurry:
         # A restored process faults on every page that it touches, and gVisor's faults are dear.
         for source in programs:
-            warmup._exercise(source, 1)
+            warmup.exercise(source, 1)
         gc.collect()
     _reseed_what_a_fork_would()
     randomness.reseed(generators)

@@ -98,7 +98,7 @@ def _job_frame(source: bytes) -> bytes:
 _REHEARSAL = _job_frame(_PLAIN)
 
 
-def _exercise(source: bytes, rounds: int) -> bool:
+def exercise(source: bytes, rounds: int) -> bool:
     """Lets a library finish its lazy imports, and the interpreter specialize its code."""
     try:
         code = compile(source, "<warm-up>", "exec", dont_inherit=True)
@@ -114,9 +114,9 @@ def prepare_template() -> list[bytes]:
     for name in _COMMON_MODULES:
         __import__(name)
     if "matplotlib.pyplot" in sys.modules:
-        _exercise(_PYPLOT, 1)
+        exercise(_PYPLOT, 1)
     return [source for name, source in _LIBRARIES
-            if name in sys.modules and _exercise(source, SPECIALIZING_ROUNDS)]
+            if name in sys.modules and exercise(source, SPECIALIZING_ROUNDS)]
 
 
 def _in_a_fork(work: Callable[[], bytes]) -> bytes:
@@ -138,7 +138,7 @@ def _in_a_fork(work: Callable[[], bytes]) -> bytes:
 
 def _choose_pages(programs: list[bytes]) -> bytes:
     def record() -> bytes:
-        _exercise(source, 1)
+        exercise(source, 1)
         gc.collect()
         return native.record_pages()
 
