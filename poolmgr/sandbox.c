@@ -431,7 +431,7 @@ int sandbox_attach(struct sandbox *sandbox, struct link_message *message)
 	return watched ? 0 : -EMFILE;
 }
 
-void sandbox_detach(struct sandbox *sandbox)
+void sandbox_unwatch(struct sandbox *sandbox)
 {
 	if (!sandbox->has_cell)
 		return;
@@ -441,6 +441,14 @@ void sandbox_detach(struct sandbox *sandbox)
 	for (size_t i = 0; i < SIDE_COUNT; i++) {
 		event_del(&sandbox->channels[i].readable);
 		event_del(&sandbox->channels[i].writable);
+	}
+}
+
+void sandbox_close(struct sandbox *sandbox)
+{
+	if (!sandbox->has_cell)
+		return;
+	for (size_t i = 0; i < SIDE_COUNT; i++) {
 		buf_free(&sandbox->channels[i].in);
 		buf_free(&sandbox->channels[i].out);
 	}

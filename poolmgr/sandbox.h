@@ -82,8 +82,9 @@ struct sandbox *sandbox_new(struct zygote *zygote, uint64_t serial, uint32_t slo
 struct sandbox *sandbox_find(struct daemon *daemon, uint64_t zygote_id, uint64_t serial);
 /* Takes the descriptors of a CONTROL_CELL, unless some are missing: -EMFILE. */
 int sandbox_attach(struct sandbox *sandbox, struct link_message *message);
-/* Stops all reading and closes every descriptor but the pidfd and the scratch. */
-void sandbox_detach(struct sandbox *sandbox);
+void sandbox_unwatch(struct sandbox *sandbox);
+/* Once it is unwatched: closes every descriptor but the pidfd and the scratch. */
+void sandbox_close(struct sandbox *sandbox);
 void sandbox_set_user(struct sandbox *sandbox, const struct sandbox_user *user, void *context);
 
 /* Answers a host call. Returns -EBADMSG if the sandbox has long stopped reading answers. */

@@ -7,10 +7,14 @@
 #include <signal.h>
 #include <sys/syscall.h>
 
+/* A reply wakes its client, often on this core, where it would wait for the clearing up. */
+#define CLOSE_DELAY_NS NS_PER_MS
+
 struct teardown {
 	struct daemon *daemon;
 	struct link scrubber;
-	TAILQ_HEAD(, sandbox) unreported, reported;
+	struct event close_timer;
+	TAILQ_HEAD(, sandbox) unclosed, unreported, reported;
 };
 
 static void kill_cell(int pidfd)
@@ -45,6 +49,17 @@ static void report(struct link *link)
 	}
 }
 
+static void close_all(evutil_socket_t fd, short events, void *context)
+{
+	struct teardown *teardown = context;
+	struct sandbox *sandbox;
+	(void)fd, (void)events;
+	TAILQ_FOREACH(sandbox, &teardown->unclosed, in_state)
+		sandbox_close(sandbox);
+	TAILQ_CONCAT(&teardown->unreported, &teardown->unclosed, in_state);
+	report(&teardown->scrubber);
+}
+
 static void on_message(struct link *link, struct link_message *message)
 {
 	struct teardown *teardown = CONTAINER_OF(link, struct teardown, scrubber);
@@ -77,6 +92,8 @@ int teardown_init(struct daemon *daemon)
 	teardown->scrubber = (struct link){
 		.fd = -1, .received = on_message, .ended = on_end, .has_room = report
 	};
+	evtimer_assign(&teardown->close_timer, daemon->base, close_all, teardown);
+	TAILQ_INIT(&teardown->unclosed);
 	TAILQ_INIT(&teardown->unreported);
 	TAILQ_INIT(&teardown->reported);
 	daemon->teardown = teardown;
@@ -105,9 +122,12 @@ static void hand_over(struct deferred *deferred)
 {
 	struct sandbox *sandbox = CONTAINER_OF(deferred, struct sandbox, closing);
 	struct teardown *teardown = sandbox->daemon->teardown;
-	sandbox_detach(sandbox);
-	TAILQ_INSERT_TAIL(&teardown->unreported, sandbox, in_state);
-	report(&teardown->scrubber);
+	sandbox_unwatch(sandbox);
+	TAILQ_INSERT_TAIL(&teardown->unclosed, sandbox, in_state);
+	if (sandbox->daemon->queued > 0) /* They may be waiting for its slot. */
+		close_all(-1, 0, teardown);
+	else if (!evtimer_pending(&teardown->close_timer, NULL))
+		daemon_arm(&teardown->close_timer, CLOSE_DELAY_NS);
 }
 
 void teardown_start(struct sandbox *sandbox)
