@@ -9,6 +9,7 @@ fuzz_capacity_PACKAGES := libcrypto
 test_exposition_SOURCES := poolmgr/metrics/exposition.c
 
 test_stock_SOURCES := poolmgr/stock.c
+test_vigil_SOURCES := poolmgr/vigil.c
 test_queue_SOURCES := poolmgr/queue.c
 test_wire_PACKAGES := jansson
 test_request_PACKAGES := jansson

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "poolmgr/counters.h"
+#include "poolmgr/vigil.h"
 #include "protocol/control.h"
 #include "protocol/request.h"
 
@@ -66,6 +67,7 @@ struct daemon {
 	bool stopping; /* the drain is over, and what is left is being cancelled */
 	uint64_t started_ns;
 	struct counters counters;
+	struct vigil vigil;
 	struct daemon_hooks hooks;
 	struct fleet *fleet;
 	struct metrics *metrics;

@@ -1,16 +1,14 @@
 /* poolmgr. One job in one sandbox, from its limits to its verdict, which comes from outside. */
 #include "poolmgr/job.h"
 
-#include "base/scratch.h"
 #include "poolmgr/admission.h"
 #include "poolmgr/ask.h"
 #include "poolmgr/audit.h"
 #include "poolmgr/order.h"
 #include "poolmgr/pack.h"
 #include "poolmgr/teardown.h"
+#include "poolmgr/verdict.h"
 #include "poolmgr/zygote.h"
-
-#include <signal.h>
 
 #define TICK_NS (50 * NS_PER_MS)
 /* An interrupt that comes before the runtime has taken up its job is lost. */
@@ -37,74 +35,6 @@ static void set_deadline(struct job *job, uint64_t delay_ns)
 	daemon_arm(&job->timer, min_u64(delay_ns, TICK_NS));
 }
 
-static uint64_t read_since(const struct job *job, enum cgroup_counter counter, uint64_t before)
-{
-	uint64_t now = 0;
-	return cgroup_read(&job->sandbox->cgroup, counter, &now) == 0 && now > before ? now - before
-										      : 0;
-}
-
-static bool is_over_cpu(const struct job *job, uint64_t used_us)
-{
-	return used_us / 1000 >= limit_of(job, LIMIT_CPU);
-}
-
-/* The first verdict stands. */
-static void set_verdict(struct job *job, enum status verdict)
-{
-	if (!job->has_verdict)
-		job->verdict = verdict;
-	job->has_verdict = true;
-}
-
-/* Reads from outside what the job used, and so which limits it met. */
-static void measure(struct job *job)
-{
-	struct result *result = &job->result;
-	const struct sandbox *sandbox = job->sandbox;
-	uint64_t cpu_us = 0;
-	result->cpu_us.set = cgroup_read(&sandbox->cgroup, CGROUP_CPU_US, &cpu_us) == 0;
-	result->cpu_us.value = cpu_us - min_u64(cpu_us, job->cpu_before_us);
-	result->memory_peak_bytes.set = cgroup_read(&sandbox->cgroup, CGROUP_PEAK_BYTES,
-						    &result->memory_peak_bytes.value) == 0;
-	if (read_since(job, CGROUP_OOM_KILLS, job->ooms_before) > 0) {
-		set_verdict(job, STATUS_MEMORY_LIMIT);
-		result->limits_hit |= 1U << LIMIT_MEMORY;
-	}
-	if (read_since(job, CGROUP_FORKS_REFUSED, job->forks_refused_before) > 0)
-		result->limits_hit |= 1U << LIMIT_PIDS;
-	if (sandbox->fds[CELL_SCRATCH] >= 0 && scratch_is_full(sandbox->fds[CELL_SCRATCH]))
-		result->limits_hit |= 1U << LIMIT_SCRATCH;
-
-	bool by_rlimit = sandbox->cgroup.version == CGROUP_NONE && result->signal.set &&
-			 result->signal.value == SIGXCPU && limit_of(job, LIMIT_CPU) != LIMIT_NONE;
-	if (by_rlimit || (job->sent && is_over_cpu(job, result->cpu_us.value)))
-		set_verdict(job, STATUS_CPU_LIMIT);
-}
-
-/* A verdict overrides what the sandbox said of its end. */
-static void apply_verdict(struct job *job)
-{
-	static const unsigned hits[STATUS_COUNT] = {
-		[STATUS_WALL_LIMIT] = 1U << LIMIT_WALL,
-		[STATUS_CPU_LIMIT] = 1U << LIMIT_CPU,
-		[STATUS_MEMORY_LIMIT] = 1U << LIMIT_MEMORY,
-		[STATUS_OUTPUT_LIMIT] = 1U << LIMIT_FLOOD,
-	};
-	struct result *result = &job->result;
-	for (size_t i = 0; i < STREAM_COUNT; i++)
-		if (result->output[i].total > result->output[i].limit)
-			result->limits_hit |= 1U << LIMIT_OUTPUT;
-	if (!job->has_verdict)
-		return;
-	if (!job->reported_end && job->sandbox->dead)
-		result->signal = (struct optional){ true, SIGKILL };
-	result->status = job->verdict;
-	result->exit_code.set = false;
-	result->limits_hit |= hits[job->verdict];
-	job->failed = false;
-}
-
 static void job_free(struct deferred *deferred)
 {
 	struct job *job = CONTAINER_OF(deferred, struct job, freeing);
@@ -128,15 +58,16 @@ static void complete(struct job *job)
 	event_del(&job->timer);
 	result->alive = job->order.series && !sandbox->dead;
 	sandbox_drain_output(sandbox);
-	measure(job);
+	verdict_measure(job);
 	if (!result->alive)
 		teardown_start(sandbox);
 	hostcall_end_all(job);
-	apply_verdict(job);
+	verdict_apply(job);
 	if (job->recorded)
 		audit_end(job, job->failed ? &job->failure : NULL);
 
 	daemon->running--;
+	vigil_end(&daemon->vigil);
 	daemon->last_job_ns = clock_now_ns();
 	admission_wake(daemon);
 	if (!job->failed) {
@@ -171,7 +102,7 @@ static void abandon(struct job *job, const char *reason)
 void job_kill(struct job *job, enum status verdict)
 {
 	if (!job->reported_end)
-		set_verdict(job, verdict);
+		verdict_set(job, verdict);
 	abandon(job, "the sandbox was killed");
 }
 
@@ -190,10 +121,10 @@ void job_stop(struct job *job, enum status verdict)
 	if (!job->order.series) {
 		job_kill(job, verdict);
 	} else if (job->phase == JOB_PREPARING) {
-		set_verdict(job, verdict);
+		verdict_set(job, verdict);
 	} else if (job->phase == JOB_RUNNING && job->interrupts == 0) {
 		uint64_t age_ns = clock_now_ns() - job->sent_ns;
-		set_verdict(job, verdict);
+		verdict_set(job, verdict);
 		if (age_ns < UPTAKE_NS)
 			set_deadline(job, UPTAKE_NS - age_ns);
 		else
@@ -249,6 +180,26 @@ static uint64_t wall_end_ns(const struct job *job)
 	return job->sent_ns + min_u64(limit_of(job, LIMIT_WALL), MAX_LIMIT_MS) * NS_PER_MS;
 }
 
+/* Nothing else wants the CPU, so some may be spent on this job's latency. */
+static bool is_alone(const struct job *job)
+{
+	return job->daemon->running == 1 && job->daemon->queued == 0 && job->order.warm;
+}
+
+/* Has the runtime wake and make the script's file while the start is being recorded. */
+static void rouse(struct job *job)
+{
+	struct sandbox *sandbox = job->sandbox;
+	struct request_file file;
+	if (!is_alone(job) || job->order.series || job->kind != JOB_SCRIPT ||
+	    !(sandbox->cell.flags & CELL_DIRECT) ||
+	    order_next_file(&job->order, &(struct order_cursor){ 0 }, &file))
+		return;
+	struct buf *out = &sandbox->channels[SIDE_RUNTIME].out;
+	frame_end(out, frame_begin(out, FRAME_ROUSE));
+	(void)sandbox_flush(sandbox, SIDE_RUNTIME);
+}
+
 static void launch(struct job *job)
 {
 	struct sandbox *sandbox = job->sandbox;
@@ -277,6 +228,8 @@ static void launch(struct job *job)
 	job->phase = JOB_RUNNING;
 	job->deadline_ns = wall_end_ns(job);
 	daemon_arm(&job->timer, next_tick_ns(job, 0, job->sent_ns));
+	if (is_alone(job) && vigil_begin(&job->daemon->vigil, job->sent_ns) && !series)
+		verdict_prepare(job);
 }
 
 static void pass_deadline(struct job *job)
@@ -295,9 +248,9 @@ static void on_timer(evutil_socket_t fd, short events, void *context)
 	uint64_t now_ns = clock_now_ns(), used_us = 0;
 	(void)fd, (void)events;
 	if (job->phase == JOB_RUNNING && !job->has_verdict) {
-		used_us = read_since(job, CGROUP_CPU_US, job->cpu_before_us);
-		bool out_of_memory = read_since(job, CGROUP_OOM_KILLS, job->ooms_before) > 0;
-		if (out_of_memory || is_over_cpu(job, used_us)) {
+		used_us = verdict_count(job, CGROUP_CPU_US, job->cpu_before_us);
+		bool out_of_memory = verdict_count(job, CGROUP_OOM_KILLS, job->ooms_before) > 0;
+		if (out_of_memory || verdict_is_over_cpu(job, used_us)) {
 			job_stop(job, out_of_memory ? STATUS_MEMORY_LIMIT : STATUS_CPU_LIMIT);
 			return;
 		}
@@ -306,7 +259,7 @@ static void on_timer(evutil_socket_t fd, short events, void *context)
 	if (job->phase == JOB_FINISHING && !job->order.series &&
 	    now_ns >= wall_end_ns(job) + GRACE_NS) {
 		job->result.wall_us = (now_ns - job->sent_ns) / NS_PER_US;
-		set_verdict(job, STATUS_WALL_LIMIT);
+		verdict_set(job, STATUS_WALL_LIMIT);
 		abandon(job, "the sandbox was killed");
 	} else if (now_ns >= job->deadline_ns) {
 		pass_deadline(job);
@@ -433,7 +386,7 @@ static void on_output(struct sandbox *sandbox, enum stream stream, struct span d
 	if (before + data.size <= flood)
 		return;
 	/* It may have been waiting in the pipe when the code ended. */
-	set_verdict(job, STATUS_OUTPUT_LIMIT);
+	verdict_set(job, STATUS_OUTPUT_LIMIT);
 	if (job->phase == JOB_RUNNING)
 		job_stop(job, STATUS_OUTPUT_LIMIT);
 }
@@ -477,7 +430,7 @@ static int set_limits(struct job *job)
 				  &job->forks_refused_before);
 	} else if (ask_outer_limits(sandbox, &job->order.limits, &job->failure) < 0) {
 		if (job->failure.code == ERROR_OVER_LIMIT)
-			set_verdict(job, STATUS_MEMORY_LIMIT);
+			verdict_set(job, STATUS_MEMORY_LIMIT);
 		return -EINVAL;
 	}
 	if ((sandbox->cell.flags & CELL_INNER_LIMITS) &&
@@ -526,6 +479,7 @@ void job_start(struct job *job)
 		complete(job);
 		return;
 	}
+	rouse(job);
 	job->recorded = true;
 	job->failed = audit_start(job, &job->failure) < 0 || set_limits(job) < 0;
 	if (!job->failed)

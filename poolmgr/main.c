@@ -14,6 +14,7 @@
 #include "poolmgr/zygote.h"
 
 #include <openssl/sha.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
@@ -188,6 +189,16 @@ static void end_turn(struct process *process)
 		process->finished = true;
 }
 
+static void take_turn(struct process *process)
+{
+	bool polls = vigil_goes_on(&process->daemon.vigil, clock_now_ns());
+	if (event_base_loop(process->daemon.base, EVLOOP_ONCE | (polls ? EVLOOP_NONBLOCK : 0)) < 0)
+		die("wait for events", -errno);
+	end_turn(process);
+	if (polls) /* The job may have woken on this core. */
+		sched_yield();
+}
+
 static int set_up(struct process *process)
 {
 	struct daemon *daemon = &process->daemon;
@@ -242,11 +253,8 @@ int main(void)
 	if (rc < 0)
 		die("start", rc);
 
-	while (!process.finished) {
-		if (event_base_loop(process.daemon.base, EVLOOP_ONCE) < 0)
-			die("wait for events", -errno);
-		end_turn(&process);
-	}
+	while (!process.finished)
+		take_turn(&process);
 	fleet_leave(&process.daemon);
 	while (process.daemon.draining && process.daemon.call_count == 0 &&
 	       !LIST_EMPTY(&process.daemon.conns))

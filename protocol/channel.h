@@ -30,6 +30,7 @@ enum frame_type {
 	/* Down, and not answered in that way. */
 	FRAME_JOB = 8,    /* a struct frame_job; ends with DONE or EXITED */
 	FRAME_ANSWER = 9, /* #call #succeeded text: JSON, or the reason */
+	FRAME_ROUSE = 10, /* to a CELL_DIRECT runtime: its only job, a script, is about to come */
 
 	/* Up, from the agent or the runtime. */
 	FRAME_READY = 16,  /* confined and waiting; each of the two says it once */

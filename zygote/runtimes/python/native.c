@@ -11,8 +11,10 @@
 #include "zygote/agent/agent.h"
 #include "zygote/runtimes/python/fork.h"
 #include "zygote/runtimes/python/pages.h"
+#include "zygote/runtimes/python/source.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 
 enum {
@@ -25,8 +27,6 @@ static struct {
 	pid_t pid;
 	ino_t inode;
 } owner;
-
-static int reserved_fd = -1;
 
 static PyObject *raise_errno(int rc)
 {
@@ -93,9 +93,17 @@ static PyObject *job_to_tuple(struct frame *frame)
 			     job.code.data, (Py_ssize_t)job.code.size, args, lease_env, env);
 }
 
-static int read_frame(struct buf *input, struct frame *ret)
+static int read_job(struct buf *input, struct frame *ret)
 {
 	for (;;) {
+		ssize_t size = frame_parse(buf_span(input), FRAME_MAX_BODY_BYTES, ret);
+		if (size > 0 && ret->type == FRAME_ROUSE) {
+			source_create();
+			buf_consume(input, (size_t)size);
+			continue;
+		}
+		if (size != 0)
+			return size < 0 ? (int)size : 0;
 		size_t wanted = max_u64(input->size, FIRST_READ_BYTES);
 		char *room = buf_reserve(input, wanted);
 		if (!room)
@@ -104,9 +112,6 @@ static int read_frame(struct buf *input, struct frame *ret)
 		if (count <= 0)
 			return count < 0 ? -errno : -EPIPE;
 		input->size += (size_t)count;
-		ssize_t size = frame_parse(buf_span(input), FRAME_MAX_BODY_BYTES, ret);
-		if (size != 0)
-			return size < 0 ? (int)size : 0;
 	}
 }
 
@@ -121,7 +126,7 @@ static PyObject *receive(PyObject *module, PyObject *unused)
 
 	for (;;) {
 		PyThreadState *thread = PyEval_SaveThread();
-		int rc = read_frame(&input, &frame);
+		int rc = read_job(&input, &frame);
 		PyEval_RestoreThread(thread);
 		if (rc == -EPIPE || rc == -ECONNRESET) /* the kill is on its way */
 			_exit(EXIT_SUCCESS);
@@ -183,41 +188,37 @@ static PyObject *send_frame(PyObject *module, PyObject *args)
 	Py_RETURN_NONE;
 }
 
-static PyObject *reserve_file(PyObject *module, PyObject *unused)
+static PyObject *reserve_source(PyObject *module, PyObject *unused)
 {
 	(void)module, (void)unused;
-	reserved_fd = open(AGENT_WORK_DIR, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0644);
-	if (reserved_fd >= 0)
-		(void)fallocate(reserved_fd, FALLOC_FL_KEEP_SIZE, 0, 1);
+	source_reserve();
 	Py_RETURN_NONE;
 }
 
-static PyObject *release_file(PyObject *module, PyObject *unused)
+static PyObject *release_source(PyObject *module, PyObject *unused)
 {
 	(void)module, (void)unused;
-	fd_close(&reserved_fd);
+	source_release();
 	Py_RETURN_NONE;
 }
 
-static int create_file(const char *path)
-{
-	/* Linking by descriptor takes Linux 6.10, and a name that is free. */
-	if (reserved_fd >= 0 && linkat(reserved_fd, "", AT_FDCWD, path, AT_EMPTY_PATH) == 0)
-		return fd_move(&reserved_fd);
-	fd_close(&reserved_fd);
-	return open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0644);
-}
-
-static PyObject *write_file(PyObject *module, PyObject *args)
+static PyObject *write_source(PyObject *module, PyObject *bytes)
 {
 	(void)module;
-	const char *path;
-	const char *data;
+	char *data;
 	Py_ssize_t size;
-	if (!PyArg_ParseTuple(args, "sy#", &path, &data, &size))
+	if (PyBytes_AsStringAndSize(bytes, &data, &size) < 0)
 		return NULL;
-	AUTO_CLOSE int fd = create_file(path);
-	return PyBool_FromLong(fd >= 0 && io_write_all(fd, data, (size_t)size) == 0);
+	source_write((struct span){ data, (size_t)size });
+	Py_RETURN_NONE;
+}
+
+/* Not in read(), from which each of poolmgr's own reads would wake it, at poolmgr's cost. */
+static PyObject *await_kill(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	(void)TEMP_FAILURE_RETRY(poll(&(struct pollfd){ .fd = AGENT_RUNTIME_FD }, 1, -1));
+	_exit(EXIT_SUCCESS);
 }
 
 static PyObject *write_rest(PyObject *write, PyObject *data, Py_ssize_t done)
@@ -347,9 +348,10 @@ static PyMethodDef functions[] = {
 	{ "receive", receive, METH_NOARGS, NULL },
 	{ "parse", parse, METH_O, NULL },
 	{ "send", send_frame, METH_VARARGS, NULL },
-	{ "reserve_file", reserve_file, METH_NOARGS, NULL },
-	{ "release_file", release_file, METH_NOARGS, NULL },
-	{ "write_file", write_file, METH_VARARGS, NULL },
+	{ "reserve_source", reserve_source, METH_NOARGS, NULL },
+	{ "release_source", release_source, METH_NOARGS, NULL },
+	{ "write_source", write_source, METH_O, NULL },
+	{ "await_kill", await_kill, METH_NOARGS, NULL },
 	{ "write_all", write_all, METH_VARARGS, NULL },
 	{ "flush_c_streams", flush_c_streams, METH_NOARGS, NULL },
 	{ "record_pages", record_pages, METH_NOARGS, NULL },

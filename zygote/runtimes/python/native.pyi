@@ -32,16 +32,20 @@ def send(kind: int, fields: Sequence[bytes], fd: int = ...) -> None:
     """Write one frame."""
 
 
-def reserve_file() -> None:
-    """Make a nameless file in scratch now, so that the next write_file has only to name it."""
+def reserve_source() -> None:
+    """Make a nameless file in scratch now, so that write_source has only to name and fill it."""
 
 
-def release_file() -> None:
+def release_source() -> None:
     """Let go of it unused."""
 
 
-def write_file(path: str, data: bytes) -> bool:
-    """Replace a file's content, and say whether that worked."""
+def write_source(code: bytes) -> None:
+    """Replace main.py, if scratch has room."""
+
+
+def await_kill() -> NoReturn:
+    """Sleep, or exit if poolmgr has gone."""
 
 
 def write_all(write: Callable[[bytes], int], data: bytes) -> int:

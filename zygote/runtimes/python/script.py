@@ -169,7 +169,7 @@ def finish(status: int, known_modules: int, for_real: bool = True) -> int:
 def run(source: bytes) -> Run:
     """Returns the wait status, with the exit path still to be taken."""
     # Tracebacks, inspect and multiprocessing read the file. With scratch full it still runs.
-    native.write_file(PATH, source)
+    native.write_source(source)
     error: BaseException | None
     try:
         code = compile(source, PATH, "exec", dont_inherit=True)

@@ -163,7 +163,7 @@ def rehearse() -> native.Programs:
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
     script.new_main(is_script=True)
-    native.reserve_file()
+    native.reserve_source()
     yield from worker.run_once(native.parse(_REHEARSAL), len(sys.modules), nowhere)
     os.unlink(script.PATH)
     os.dup2(output, 1)

@@ -173,12 +173,12 @@ def serve() -> native.Programs:
     gc.freeze()
     script.new_main(is_script=True)  # After the freeze, or its cycles could never be collected.
     known = len(sys.modules)
-    native.reserve_file()
+    native.reserve_source()
     native.send(FRAME_READY, ())
     job = native.receive()
     if job[0] == JOB_CELL or job[1] & JOB_IN_LEASE:
-        native.release_file()
+        native.release_source()
         yield from _serve_many(job)
 
     yield from run_once(job, known)
-    native.receive()  # Exiting would take the CPU from the reply; the kill comes after it.
+    native.await_kill()  # Exiting would take the CPU from the reply.
