@@ -44,14 +44,34 @@ struct buf *ask_begin(struct sandbox *sandbox, enum frame_type type, size_t *ret
 	return out;
 }
 
-void ask_inner_limits(struct sandbox *sandbox, const struct limits *limits, uint64_t cpu_ms)
+static void end_limits(struct buf *out, size_t mark, const struct limits *limits, uint64_t cpu_ms)
 {
-	size_t mark;
-	struct buf *out = ask_begin(sandbox, FRAME_LIMITS, &mark);
 	frame_add_number(out, limits->of[LIMIT_MEMORY]);
 	frame_add_number(out, limits->of[LIMIT_PIDS]);
 	frame_add_number(out, limits->of[LIMIT_SCRATCH]);
 	frame_add_number(out, cpu_ms);
+	frame_end(out, mark);
+}
+
+void ask_inner_limits(struct sandbox *sandbox, const struct limits *limits, uint64_t cpu_ms)
+{
+	size_t mark;
+	struct buf *out = ask_begin(sandbox, FRAME_LIMITS, &mark);
+	end_limits(out, mark, limits, cpu_ms);
+}
+
+void ask_direct_limits(struct sandbox *sandbox, const struct limits *limits)
+{
+	struct buf *out = &sandbox->channels[SIDE_RUNTIME].out;
+	end_limits(out, frame_begin(out, FRAME_LIMITS), limits, limits->of[LIMIT_CPU]);
+}
+
+void ask_clear(struct sandbox *sandbox)
+{
+	size_t mark;
+	if (!(sandbox->cell.flags & CELL_DIRECT))
+		return;
+	struct buf *out = ask_begin(sandbox, FRAME_CLEAR, &mark);
 	frame_end(out, mark);
 }
 

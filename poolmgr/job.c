@@ -186,18 +186,25 @@ static bool is_alone(const struct job *job)
 	return job->daemon->running == 1 && job->daemon->queued == 0 && job->order.warm;
 }
 
-/* Has the runtime wake and make the script's file while the start is being recorded. */
+static bool is_direct(const struct job *job)
+{
+	return job->kind != JOB_ARGV && (job->sandbox->cell.flags & CELL_DIRECT);
+}
+
+/* One that the runtime is ready for as it is, with no help from the agent. */
+static bool is_plain_script(const struct job *job)
+{
+	struct request_file file;
+	return is_direct(job) && job->kind == JOB_SCRIPT && !job->order.series &&
+	       !order_next_file(&job->order, &(struct order_cursor){ 0 }, &file);
+}
+
+/* Has the runtime wake while the start is being recorded. */
 static void rouse(struct job *job)
 {
-	struct sandbox *sandbox = job->sandbox;
-	struct request_file file;
-	if (!is_alone(job) || job->order.series || job->kind != JOB_SCRIPT ||
-	    !(sandbox->cell.flags & CELL_DIRECT) ||
-	    order_next_file(&job->order, &(struct order_cursor){ 0 }, &file))
-		return;
-	struct buf *out = &sandbox->channels[SIDE_RUNTIME].out;
+	struct buf *out = &job->sandbox->channels[SIDE_RUNTIME].out;
 	frame_end(out, frame_begin(out, FRAME_ROUSE));
-	(void)sandbox_flush(sandbox, SIDE_RUNTIME);
+	(void)sandbox_flush(job->sandbox, SIDE_RUNTIME);
 }
 
 static void launch(struct job *job)
@@ -208,8 +215,7 @@ static void launch(struct job *job)
 		complete(job);
 		return;
 	}
-	bool direct = job->kind != JOB_ARGV && (sandbox->cell.flags & CELL_DIRECT);
-	enum side side = direct ? SIDE_RUNTIME : SIDE_AGENT;
+	enum side side = is_direct(job) ? SIDE_RUNTIME : SIDE_AGENT;
 	bool has_files = job->puts > 0 || (series && series->has_new_files);
 	order_add_job(&sandbox->channels[side].out, &job->order, job->kind, has_files);
 	if (series) {
@@ -217,7 +223,7 @@ static void launch(struct job *job)
 		/* A program may have written files that the runtime has yet to hear of. */
 		series->has_new_files = job->kind == JOB_ARGV;
 	}
-	if (series || job->answers > 0)
+	if (series || job->answers > 0 || (sandbox->cell.flags & CELL_INNER_LIMITS))
 		(void)cgroup_read(&sandbox->cgroup, CGROUP_CPU_US, &job->cpu_before_us);
 	job->sent_ns = clock_now_ns();
 	if (sandbox_flush(sandbox, side) < 0) {
@@ -433,8 +439,10 @@ static int set_limits(struct job *job)
 			verdict_set(job, STATUS_MEMORY_LIMIT);
 		return -EINVAL;
 	}
-	if ((sandbox->cell.flags & CELL_INNER_LIMITS) &&
-	    (!series || has_cpu_limit || series->had_cpu_limit))
+	if ((sandbox->cell.flags & CELL_DIRECT_LIMITS) && is_plain_script(job))
+		ask_direct_limits(sandbox, &job->order.limits);
+	else if ((sandbox->cell.flags & CELL_INNER_LIMITS) &&
+		 (!series || has_cpu_limit || series->had_cpu_limit))
 		ask_inner_limits(sandbox, &job->order.limits, limit_of(job, LIMIT_CPU));
 	if (series)
 		series->had_cpu_limit = has_cpu_limit;
@@ -447,6 +455,8 @@ static void send_input(struct job *job)
 	const struct job_order *order = &job->order;
 	struct order_cursor cursor = { 0 };
 	struct request_file file;
+	if (!order->series && !is_plain_script(job))
+		ask_clear(sandbox);
 	job->first_put_answer = sandbox->answers_due;
 	for (; order_next_file(order, &cursor, &file); job->puts++)
 		ask_put(sandbox, &file, (struct optional){ 0 });
@@ -479,7 +489,8 @@ void job_start(struct job *job)
 		complete(job);
 		return;
 	}
-	rouse(job);
+	if (is_alone(job) && is_plain_script(job))
+		rouse(job);
 	job->recorded = true;
 	job->failed = audit_start(job, &job->failure) < 0 || set_limits(job) < 0;
 	if (!job->failed)

@@ -403,10 +403,10 @@ static int take_answer(struct lease *lease, struct frame frame)
 {
 	struct call *call = lease->current;
 	if (!lease->id[0]) {
-		if (frame.type == FRAME_OK)
-			open_lease(lease);
-		else
+		if (frame.type != FRAME_OK)
 			end(lease, "its limits could not be set");
+		else if (lease->sandbox->answers_due == 0)
+			open_lease(lease);
 		return 0;
 	}
 	int rc = transfer_take_answer(&lease->transfer, call, lease->sandbox, frame);
@@ -449,12 +449,15 @@ static void on_sandbox(struct ticket *ticket, struct sandbox *sandbox)
 	sandbox_set_user(sandbox, &between_jobs, lease);
 	if (ask_outer_limits(sandbox, &lease->limits, &why) < 0) {
 		on_refused(ticket, &why);
-	} else if (sandbox->cell.flags & CELL_INNER_LIMITS) {
-		ask_inner_limits(sandbox, &lease->limits, LIMIT_NONE);
-		await_agent(lease);
-	} else {
-		open_lease(lease);
+		return;
 	}
+	if (sandbox->cell.flags & CELL_INNER_LIMITS)
+		ask_inner_limits(sandbox, &lease->limits, LIMIT_NONE);
+	ask_clear(sandbox);
+	if (sandbox->answers_due > 0)
+		await_agent(lease);
+	else
+		open_lease(lease);
 }
 
 static void abandon(struct ticket *ticket)

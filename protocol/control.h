@@ -68,9 +68,10 @@ enum cell_fd {
 };
 
 enum {
-	CELL_DIRECT = 1,       /* FRAME_JOB with code goes to the runtime, not to the agent */
-	CELL_INNER_LIMITS = 2, /* FRAME_LIMITS must be answered before the first job */
-	CELL_CELLS = 4,        /* the runtime can run JOB_CELL */
+	CELL_DIRECT = 1,        /* FRAME_JOB with code goes to the runtime, not to the agent */
+	CELL_INNER_LIMITS = 2,  /* FRAME_LIMITS must be answered before the first job */
+	CELL_CELLS = 4,         /* the runtime can run JOB_CELL */
+	CELL_DIRECT_LIMITS = 8, /* or FRAME_LIMITS may lead the runtime's only job, unanswered */
 };
 
 /* All that poolmgr knows of a tier. */

@@ -27,6 +27,23 @@ def test_any_name_and_any_bytes_go_in_and_come_back(tier_client):
     assert collected(result) == {b"out/" + name: BINARY + name for name in NAMES}
 
 
+def test_only_a_script_finds_main_py_there(tier_client):
+    assert tier_client.output(argv=["ls", "-A"]) == ""
+    assert tier_client.output("import os; print(os.listdir())", mode="cell") == "[]\n"
+    lease = tier_client.call("lease")["lease"]
+    assert tier_client.call("list", lease=lease, path=".")["entries"] == []
+
+
+@pytest.mark.parametrize("files", [{}, {"other": b""}, {"main.py": b"#" * 500}])
+def test_a_script_is_its_own_main_py(tier_client, files):
+    code = "print(open('main.py').read(), end='')"
+    assert tier_client.output(code, files=files, stdin=b"x") == code
+
+
+def test_a_cell_keeps_a_main_py_that_it_was_given(tier_client):
+    assert tier_client.output("import main", mode="cell", files={"main.py": b"print(7)"}) == "7\n"
+
+
 def test_only_what_the_job_made_or_changed_is_collected(tier_client):
     code = """
 import os

@@ -81,6 +81,9 @@ static int serve(struct agent *agent, struct frame *request)
 	switch (request->type) {
 	case FRAME_LIMITS:
 		return acknowledge(agent, set_limits(agent, request));
+	case FRAME_CLEAR:
+		return acknowledge(agent,
+				   unlink(AGENT_SCRIPT_PATH) < 0 && errno != ENOENT ? -errno : 0);
 	case FRAME_PUT:
 		return files_put(agent->channel_fd, request);
 	case FRAME_GET:

@@ -9,6 +9,7 @@
 
 #define AGENT_GUEST_DIR "/run/sandpool"
 #define AGENT_WORK_DIR "/sandbox"
+#define AGENT_SCRIPT_PATH AGENT_WORK_DIR "/main.py" /* in a Python pool */
 #define AGENT_HOME_DIR "/home/sandbox"
 
 /* A runtime's socket to poolmgr: out of the way, yet in the first descriptor table. */

@@ -56,9 +56,10 @@ static int announce(void *state)
 		return pidfd;
 	cell->info.host_uid =
 		launch->rootless ? launch->manager_uid : launch->first_uid + holder->id;
-	cell->info.flags = CELL_INNER_LIMITS |
-			   (launch->pool.runtime == RUNTIME_PYTHON ? CELL_DIRECT : 0) |
-			   (holder->outside[GUEST_RUNTIME] >= 0 ? CELL_CELLS : 0);
+	cell->info.flags =
+		CELL_INNER_LIMITS |
+		(launch->pool.runtime == RUNTIME_PYTHON ? CELL_DIRECT | CELL_DIRECT_LIMITS : 0) |
+		(holder->outside[GUEST_RUNTIME] >= 0 ? CELL_CELLS : 0);
 	const int fds[CELL_CGROUP] = {
 		[CELL_PIDFD] = pidfd,
 		[CELL_AGENT] = holder->outside[GUEST_AGENT],

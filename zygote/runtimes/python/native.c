@@ -9,12 +9,13 @@
 #include "base/io.h"
 #include "protocol/channel.h"
 #include "zygote/agent/agent.h"
+#include "zygote/agent/rlimits.h"
 #include "zygote/runtimes/python/fork.h"
 #include "zygote/runtimes/python/pages.h"
-#include "zygote/runtimes/python/source.h"
 
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sys/stat.h>
 
 enum {
@@ -24,9 +25,11 @@ enum {
 
 /* Who the channel belongs to: code may fork, or close the descriptor and open another there. */
 static struct {
-	pid_t pid;
+	bool has_forked; /* in the child; getpid() is slow under gVisor */
 	ino_t inode;
 } owner;
+
+static int source_fd = -1;
 
 static PyObject *raise_errno(int rc)
 {
@@ -48,22 +51,33 @@ static PyObject *claim_channel(PyObject *module, PyObject *unused)
 	struct stat info;
 	if (fstat(AGENT_RUNTIME_FD, &info) < 0 || fcntl(AGENT_RUNTIME_FD, F_SETFD, FD_CLOEXEC) < 0)
 		return raise_errno(-errno);
-	owner.pid = getpid();
+	owner.has_forked = false;
 	owner.inode = info.st_ino;
 	Py_RETURN_NONE;
 }
 
-static bool channel_is_open(void)
+static void note_fork(void)
+{
+	owner.has_forked = true;
+}
+
+static bool channel_is_ours(void)
 {
 	struct stat info;
-	return fstat(AGENT_RUNTIME_FD, &info) == 0 && S_ISSOCK(info.st_mode) &&
+	return !owner.has_forked && fstat(AGENT_RUNTIME_FD, &info) == 0 && S_ISSOCK(info.st_mode) &&
 	       info.st_ino == owner.inode;
+}
+
+static PyObject *is_forked(PyObject *module, PyObject *unused)
+{
+	(void)module, (void)unused;
+	return PyBool_FromLong(owner.has_forked);
 }
 
 static PyObject *owns_channel(PyObject *module, PyObject *unused)
 {
 	(void)module, (void)unused;
-	return PyBool_FromLong(getpid() == owner.pid && channel_is_open());
+	return PyBool_FromLong(channel_is_ours());
 }
 
 static PyObject *take_strings(struct frame *frame, uint64_t count)
@@ -93,12 +107,21 @@ static PyObject *job_to_tuple(struct frame *frame)
 			     job.code.data, (Py_ssize_t)job.code.size, args, lease_env, env);
 }
 
+/* Nobody waits for an answer, so a failure must keep the job from running. */
+static void bind_limits(struct frame *frame)
+{
+	struct rlimits limits = { .only_pids = true };
+	if (rlimits_update(&limits, frame, 0) < 0 || rlimits_enter(&limits) < 0)
+		_exit(EXIT_FAILURE);
+}
+
 static int read_job(struct buf *input, struct frame *ret)
 {
 	for (;;) {
 		ssize_t size = frame_parse(buf_span(input), FRAME_MAX_BODY_BYTES, ret);
-		if (size > 0 && ret->type == FRAME_ROUSE) {
-			source_create();
+		if (size > 0 && ret->type != FRAME_JOB) {
+			if (ret->type == FRAME_LIMITS)
+				bind_limits(ret);
 			buf_consume(input, (size_t)size);
 			continue;
 		}
@@ -179,7 +202,7 @@ static PyObject *send_frame(PyObject *module, PyObject *args)
 	}
 	frame_end(&frame, mark);
 	/* The GIL stays held, so frames from two threads cannot interleave. */
-	bool is_ours = fd != AGENT_RUNTIME_FD || (getpid() == owner.pid && channel_is_open());
+	bool is_ours = fd != AGENT_RUNTIME_FD || channel_is_ours();
 	int rc = frame.failed ? -ENOMEM
 		 : is_ours    ? io_write_all(fd, frame.data, frame.size)
 			      : -EBADF;
@@ -188,17 +211,24 @@ static PyObject *send_frame(PyObject *module, PyObject *args)
 	Py_RETURN_NONE;
 }
 
+static int open_source(void)
+{
+	return open(AGENT_SCRIPT_PATH, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0644);
+}
+
 static PyObject *reserve_source(PyObject *module, PyObject *unused)
 {
 	(void)module, (void)unused;
-	source_reserve();
+	source_fd = open_source();
+	if (source_fd >= 0)
+		(void)fallocate(source_fd, FALLOC_FL_KEEP_SIZE, 0, 1);
 	Py_RETURN_NONE;
 }
 
 static PyObject *release_source(PyObject *module, PyObject *unused)
 {
 	(void)module, (void)unused;
-	source_release();
+	fd_close(&source_fd);
 	Py_RETURN_NONE;
 }
 
@@ -209,7 +239,9 @@ static PyObject *write_source(PyObject *module, PyObject *bytes)
 	Py_ssize_t size;
 	if (PyBytes_AsStringAndSize(bytes, &data, &size) < 0)
 		return NULL;
-	source_write((struct span){ data, (size_t)size });
+	AUTO_CLOSE int fd = source_fd >= 0 ? fd_move(&source_fd) : open_source();
+	if (fd >= 0)
+		(void)io_write_all(fd, data, (size_t)size);
 	Py_RETURN_NONE;
 }
 
@@ -344,6 +376,7 @@ static PyObject *drive(PyObject *module, PyObject *args)
 static PyMethodDef functions[] = {
 	{ "fork_workers", fork_workers, METH_NOARGS, NULL },
 	{ "claim_channel", claim_channel, METH_NOARGS, NULL },
+	{ "is_forked", is_forked, METH_NOARGS, NULL },
 	{ "owns_channel", owns_channel, METH_NOARGS, NULL },
 	{ "receive", receive, METH_NOARGS, NULL },
 	{ "parse", parse, METH_O, NULL },
@@ -367,5 +400,6 @@ static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "native", .m_
 
 PyMODINIT_FUNC PyInit_native(void)
 {
-	return PyModule_Create(&definition);
+	int rc = -pthread_atfork(NULL, NULL, note_fork);
+	return rc < 0 ? raise_errno(rc) : PyModule_Create(&definition);
 }

@@ -16,6 +16,10 @@ def claim_channel() -> None:
     """Note that this process speaks for the runtime."""
 
 
+def is_forked() -> bool:
+    """True in a child that the code forked."""
+
+
 def owns_channel() -> bool:
     """False in a child that the code forked, and once the code has closed the channel."""
 
@@ -33,11 +37,11 @@ def send(kind: int, fields: Sequence[bytes], fd: int = ...) -> None:
 
 
 def reserve_source() -> None:
-    """Make a nameless file in scratch now, so that write_source has only to name and fill it."""
+    """Make an empty main.py now, so that write_source has only to fill it."""
 
 
 def release_source() -> None:
-    """Let go of it unused."""
+    """Let go of it unused, once the agent has removed it."""
 
 
 def write_source(code: bytes) -> None:

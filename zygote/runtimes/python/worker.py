@@ -176,8 +176,9 @@ def serve() -> native.Programs:
     native.reserve_source()
     native.send(FRAME_READY, ())
     job = native.receive()
-    if job[0] == JOB_CELL or job[1] & JOB_IN_LEASE:
+    if job[0] == JOB_CELL or job[1] & (JOB_IN_LEASE | JOB_HAS_FILES):
         native.release_source()
+    if job[0] == JOB_CELL or job[1] & JOB_IN_LEASE:
         yield from _serve_many(job)
 
     yield from run_once(job, known)
