@@ -22,6 +22,7 @@ from ._errors import BadRequest, Lost, TooLarge, error_from_wire
 
 MAX_MESSAGE_BYTES = 64 << 20
 _READ_BYTES = 64 << 10
+_AT_ONCE = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 _REQUEST, _RESPONSE, _NOTIFICATION = range(3)
 # The compiled unpacker goes from recv() to a message without running Python code, so a signal
 # handler's exception cannot make it lose bytes.
@@ -50,13 +51,22 @@ class Call:
         self.abandoned = False
 
 
+_idle_packers: list[Any] = []
+
+
 def _pack(message: list[Any]) -> bytes:
     try:
-        data: bytes = msgpack.packb(message)
+        packer = _idle_packers.pop()
+    except IndexError:
+        packer = msgpack.Packer()
+    try:
+        data: bytes = packer.pack(message)
     except (TypeError, ValueError, OverflowError) as error:
         raise BadRequest(f"the request cannot be encoded: {error}") from None
     if len(data) > MAX_MESSAGE_BYTES:
         raise TooLarge("a message holds 64 MiB at most: move large files with a lease's put()")
+    if len(data) <= _READ_BYTES:  # A packer's buffer never shrinks.
+        _idle_packers.append(packer)
     return data
 
 
@@ -170,9 +180,10 @@ class Connection:
                 raise
 
     def _send_first(self) -> None:
-        with suppress(BlockingIOError):
-            sent = self._socket.send(self._outbox[0], socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
-            self._outbox[0] = self._outbox[0][sent:]
+        try:
+            self._outbox[0] = self._outbox[0][self._socket.send(self._outbox[0], _AT_ONCE):]
+        except BlockingIOError:
+            pass
         if not self._outbox[0]:
             self._outbox.popleft()
         if self._outbox:
@@ -195,8 +206,10 @@ class Connection:
         consistent = _READS_SURVIVE_SIGNALS
         try:
             if not self._inbox:
-                with suppress(ConnectionError):
+                try:
                     self._inbox.extend(itertools.islice(self._unpacker, 1))
+                except ConnectionError:
+                    pass
             if not self._inbox:
                 self.close(self._explain_loss())
                 return

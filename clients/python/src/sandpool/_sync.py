@@ -7,7 +7,7 @@ import inspect
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -58,7 +58,7 @@ def _perform(client: Client, exchange: Exchange[BlockingConnection]) -> Iterator
 
 
 def _drive(client: Client, operation: Operation[T]) -> T:
-    with closing(operation):
+    try:
         request = next(operation)
         while True:
             exchange: Exchange[BlockingConnection] = Exchange(request)
@@ -70,6 +70,8 @@ def _drive(client: Client, operation: Operation[T]) -> T:
             except StopIteration as done:
                 value: T = done.value
                 return value
+    finally:
+        operation.close()
 
 
 class Stream(BaseStream[BlockingConnection, T]):
