@@ -8,14 +8,14 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 #include <strings.h>
 
 #define WHITE_SPACE " \t\r\n"
 
-static void hash_token(struct span token, unsigned char ret[SETTINGS_HASH_BYTES])
+static void hash_token(const EVP_MD *sha256, struct span token,
+		       unsigned char ret[SETTINGS_HASH_BYTES])
 {
-	CHECK(SHA256((const unsigned char *)token.data, token.size, ret) != NULL);
+	CHECK(EVP_Digest(token.data, token.size, ret, NULL, sha256, NULL) == 1);
 }
 
 int auth_load_token(struct auth *auth, const char *path)
@@ -35,7 +35,7 @@ int auth_load_token(struct auth *auth, const char *path)
 			  path);
 		return -EINVAL;
 	}
-	hash_token(token, auth->token_hash);
+	hash_token(EVP_sha256(), token, auth->token_hash);
 	auth->has_token = true;
 	return 0;
 }
@@ -102,7 +102,7 @@ int auth_identify(const struct auth *auth, struct evhttp_request *request,
 	if (ret->token.failed || ret->token.size == 0 || ret->token.size > SETTINGS_SECRET_BYTES)
 		return -EACCES;
 
-	hash_token(buf_span(&ret->token), ret->hash);
+	hash_token(auth->sha256, buf_span(&ret->token), ret->hash);
 	if (auth->has_token && CRYPTO_memcmp(ret->hash, auth->token_hash, sizeof ret->hash) == 0) {
 		buf_free(&ret->token);
 		*ret = (struct identity){ 0 };

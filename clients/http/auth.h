@@ -5,6 +5,7 @@
 #include "protocol/settings.h"
 
 #include <event2/http.h>
+#include <openssl/evp.h>
 
 /* Where a protocol's own clients put a token, besides the Bearer and Basic schemes. */
 enum credential {
@@ -14,7 +15,8 @@ enum credential {
 };
 
 struct auth {
-	bool optional; /* --no-auth */
+	bool optional;  /* --no-auth */
+	EVP_MD *sha256; /* fetched once: the look-up takes as long as parsing a request */
 	bool has_token;
 	unsigned char token_hash[SETTINGS_HASH_BYTES];
 };

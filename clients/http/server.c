@@ -70,9 +70,10 @@ int server_run(struct server *server, int listen_fd, const char *address,
 	struct evhttp *http = base ? evhttp_new(base) : NULL;
 	server->peers = http ? peers_new(base, http, listen_fd, limits) : NULL;
 	server->versions = json_object();
+	server->auth.sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
 
 	int rc = -ENOMEM;
-	if (server->peers) {
+	if (server->peers && server->auth.sha256) {
 		evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_POST | EVHTTP_REQ_PUT |
 							 EVHTTP_REQ_DELETE | EVHTTP_REQ_PATCH |
 							 EVHTTP_REQ_OPTIONS);
@@ -90,6 +91,7 @@ int server_run(struct server *server, int listen_fd, const char *address,
 	links_close_idle(&server->links);
 	peers_free(server->peers);
 	json_decref(server->versions);
+	EVP_MD_free(server->auth.sha256);
 	if (base)
 		event_base_free(base);
 	return server->failed ? -EPIPE : rc;
