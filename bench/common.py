@@ -33,6 +33,12 @@ import pandas as pd
 text = "a,b\\n" + "".join(f"{n},{n * n / 7}\\n" for n in range(100))
 print(pd.read_csv(io.StringIO(text)).describe().round(2).to_dict())
 """
+PIVOT = """\
+import pandas as pd
+df = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=90), "tag": list("xyz") * 30})
+df = df.assign(month=df.day.dt.month, tag=df.tag.str.upper(), n=df.day.dt.day.rolling(3).max())
+print(df.pivot_table(index="month", columns="tag", values="n").to_csv())
+"""
 
 
 class Client:
@@ -101,6 +107,31 @@ def daemon(build: Path, settings: str, server: str = "") -> Iterator[Path]:
         finally:
             process.terminate()
             process.wait()
+
+
+def processes_of(socket_path: Path, skipped_levels: int = 0) -> list[Path]:
+    """The /proc folders of the daemon on a socket and of all beneath it, level by level."""
+    def children(processes: list[Path]) -> list[Path]:
+        return [Path("/proc", pid) for process in processes
+                for listing in process.glob("task/*/children")
+                for pid in listing.read_text().split()]
+
+    levels = [[child for child in children([Path("/proc/self")])
+               if bytes(socket_path.parent) in (child / "cmdline").read_bytes()]]
+    while levels[-1]:
+        levels.append(children(levels[-1]))
+    return [process for level in levels[skipped_levels:] for process in level]
+
+
+def idle_cpu_ms(processes: list[Path], seconds: float) -> float:
+    """The CPU time that they use in each second of a wait."""
+    def used_ns() -> int:
+        return sum(int(stat.read_text().split()[0])
+                   for process in processes for stat in process.glob("task/*/schedstat"))
+
+    before = used_ns()
+    time.sleep(seconds)
+    return (used_ns() - before) / 1e6 / seconds
 
 
 def time_ms(action: Callable[[], object]) -> float:

@@ -7,7 +7,6 @@ import resource
 import selectors
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -131,8 +130,3 @@ def measure(build: Path) -> dict[str, float]:
                 figures = _hop(Client(far), Client(near))
             record = _fetch(port, "GET", "sandpool:host:far")
         return {**figures, **_redis_load(port, record)}
-
-
-if __name__ == "__main__":
-    for figure, value in measure(Path(sys.argv[1] if sys.argv[1:] else "build")).items():
-        print(f"{figure:24} {value:10.2f}")

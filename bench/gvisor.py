@@ -1,18 +1,17 @@
-"""The gVisor tier, beside a cold runsc for each job. Alone: python3 bench/gvisor.py [BUILD]."""
+"""The gVisor tier, beside a cold runsc for each job."""
 
 import contextlib
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from common import (GROUP_BY, PRINT, PYTHON, Client, daemon, median_ms, percentile, rate_of,
-                    time_ms)
+from common import (GROUP_BY, PRINT, PYTHON, Client, daemon, idle_cpu_ms, median_ms, percentile,
+                    processes_of, rate_of, time_ms)
 
 WARM = 8
 WORKERS = len(os.sched_getaffinity(0))
@@ -49,31 +48,10 @@ def cold(code: str) -> Iterator[Callable[[], bytes]]:
                                      stdout=subprocess.PIPE, check=True).stdout
 
 
-def _runsc_processes(socket: Path) -> list[Path]:
-    """The /proc folders of the holders, and all below them, of the daemon on `socket`."""
-    def children(process: Path) -> list[Path]:
-        return [Path("/proc", pid) for listing in process.glob("task/*/children")
-                for pid in listing.read_text().split()]
-
-    supervisor, = [child for child in children(Path("/proc/self"))
-                   if bytes(socket.parent) in (child / "cmdline").read_bytes()]
-    found = [holder for helper in children(supervisor) for holder in children(helper)]
-    for process in found:
-        found += children(process)
-    return found
-
-
-def _cpu_ns(processes: list[Path]) -> int:
-    return sum(int(stat.read_text().split()[0])
-               for process in processes for stat in process.glob("task/*/schedstat"))
-
-
 def _idle(socket: Path) -> tuple[float, float]:
     """For each waiting sandbox: MiB charged to its cgroup, and percent of a core."""
-    processes = _runsc_processes(socket)
-    before = _cpu_ns(processes)
-    time.sleep(IDLE_S)
-    cpu_percent = (_cpu_ns(processes) - before) / (IDLE_S * 1e7) / WARM
+    processes = processes_of(socket, skipped_levels=2)  # The holders, and all below them.
+    cpu_percent = idle_cpu_ms(processes, IDLE_S) / 10 / WARM
 
     groups = dict(line.split(":", 2)[1:] for line in (processes[0] / "cgroup").read_text().split())
     counter = (f"/sys/fs/cgroup/memory{groups['memory']}/memory.usage_in_bytes"
@@ -124,8 +102,3 @@ def _compare(build: Path, name: str, code: str, preload: str) -> dict[str, float
 
 def measure(build: Path) -> dict[str, float]:
     return {**_compare(build, "print", PRINT, ""), **_compare(build, "pandas", GROUP_BY, "pandas")}
-
-
-if __name__ == "__main__":
-    for figure, number in measure(Path(sys.argv[1] if sys.argv[1:] else "build")).items():
-        print(f"{figure:32}{number:10.2f}")

@@ -1,5 +1,6 @@
 """One request at a time, with the pool in stock. Times are in milliseconds."""
 
+import collections
 import contextlib
 import functools
 import json
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import peers
-from common import (DESCRIBE, GROUP_BY, MERGE, PRELOAD, PRINT, Client, daemon, median_ms,
+from common import (DESCRIBE, GROUP_BY, MERGE, PIVOT, PRELOAD, PRINT, Client, daemon, median_ms,
                     percentile, time_ms)
 
 WARM = 4
@@ -25,10 +26,15 @@ def in_stock_ms(client: Client, pool: str, warm: int, action: Callable[[], objec
     return time_ms(action)
 
 
-def _medians(count: int, takers: dict[str, Callable[[], float]]) -> dict[str, float]:
-    """Takes turns, so that a drift of the machine falls on all alike."""
-    rounds = [{name: take() for name, take in takers.items()} for _ in range(count)]
-    return {name: percentile([row[name] for row in rounds], 50) for name in takers}
+def _medians(rounds: int, takers: dict[str, Callable[[], float]],
+             between: dict[str, Callable[[], float]] | None = None, every: int = 1,
+             ) -> dict[str, float]:
+    """Takes turns, so that a drift of the machine falls on all alike. Slow peers go `between`."""
+    samples = collections.defaultdict(list)
+    for turn in range(rounds):
+        for name, take in (takers | (between if between and turn % every == 0 else {})).items():
+            samples[name].append(take())
+    return {name: percentile(times, 50) for name, times in samples.items()}
 
 
 def _print(client: Client) -> dict[str, float]:
@@ -39,24 +45,31 @@ def _print(client: Client) -> dict[str, float]:
             time.sleep(QUIET_S)
             return floor.time_ms(PRINT)
 
-        figures = _medians(300, {
+        return _medians(600, {
             "print": lambda: in_stock_ms(client, "python", WARM, lambda: client.run(PRINT)),
             "print_floor": take_floor,
+        }, every=30, between={
+            "print_bubblewrap": lambda: median_ms(lambda: peers.bubblewrap(PRINT), 5),
+            "print_unconfined": lambda: median_ms(lambda: peers.unconfined(PRINT), 3),
+            "print_runc": lambda: time_ms(runc),
         })
-        figures["print_bubblewrap"] = median_ms(lambda: peers.bubblewrap(PRINT), 100)
-        figures["print_unconfined"] = median_ms(lambda: peers.unconfined(PRINT), 50)
-        figures["print_runc"] = median_ms(runc, 20)
-    return figures
+
+
+def _pandas_job(client: Client, name: str, code: str) -> dict[str, float]:
+    run = functools.partial(client.run, code, "data")
+    if run() != peers.bubblewrap(code):
+        raise RuntimeError(f"{name} prints something else under bubblewrap")
+    return _medians(70, {name: lambda: in_stock_ms(client, "data", WARM, run)}, every=10, between={
+        f"{name}_bubblewrap": lambda: in_stock_ms(client, "data", WARM,
+                                                  lambda: peers.bubblewrap(code)),
+    })
 
 
 def _pandas(client: Client) -> dict[str, float]:
     figures = {}
-    for name, code in (("group_by", GROUP_BY), ("merge", MERGE), ("describe", DESCRIBE)):
-        run = functools.partial(client.run, code, "data")
-        if run() != peers.bubblewrap(code):
-            raise RuntimeError(f"{name} prints something else under bubblewrap")
-        figures[name] = percentile([in_stock_ms(client, "data", WARM, run) for _ in range(60)], 50)
-        figures[f"{name}_bubblewrap"] = median_ms(functools.partial(peers.bubblewrap, code), 7)
+    for name, code in {"group_by": GROUP_BY, "merge": MERGE, "describe": DESCRIBE,
+                       "pivot": PIVOT}.items():
+        figures.update(_pandas_job(client, name, code))
     figures["group_by_unconfined"] = median_ms(lambda: peers.unconfined(GROUP_BY), 5)
     with peers.runc(GROUP_BY) as runc:
         figures["group_by_runc"] = median_ms(runc, 5)
@@ -108,7 +121,7 @@ def _clients(build: Path, path: Path, client: Client) -> dict[str, float]:
 
     take = functools.partial(in_stock_ms, client, "python", WARM)
     with sandpool.Client(path) as package, _http(build, path) as post:
-        return _medians(200, {
+        return _medians(500, {
             "bare_client": lambda: take(lambda: client.run(PRINT)),
             "python_client": lambda: take(lambda: package.run(PRINT)),
             "http_client": lambda: take(post),

@@ -4,7 +4,7 @@ import os
 import random
 import select
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import peers
@@ -15,11 +15,11 @@ CORES = len(os.sched_getaffinity(0))
 WARM = 32
 
 
-def sustained(client: Client, code: str, pool: str, seconds: float) -> float:
+def sustained(client: Client, code: str, seconds: float) -> float:
     """Keeps requests waiting, and counts from when the first stock has been used up."""
     outstanding = 8 * CORES
     for _ in range(outstanding):
-        client.socket.sendall(client.encode("run", code=code, pool=pool))
+        client.socket.sendall(client.encode("run", code=code))
     count = -2 * WARM
     start = time.monotonic()
     while count <= 0 or time.monotonic() - start < seconds:
@@ -29,7 +29,7 @@ def sustained(client: Client, code: str, pool: str, seconds: float) -> float:
         count += 1
         if count == 0:
             start = time.monotonic()
-        client.socket.sendall(client.encode("run", code=code, pool=pool))
+        client.socket.sendall(client.encode("run", code=code))
     rate = count / (time.monotonic() - start)
     for _ in range(outstanding):
         client.receive()
@@ -75,23 +75,34 @@ def _goodput(client: Client, rate: float) -> float:
     return sum(start + 2 <= end < start + 12 for _, end in good) / 10
 
 
+def _between(theirs: Callable[[], float], ours: Callable[[], float]) -> tuple[float, float]:
+    """Ours, and theirs from just before and just after, so that a drift falls on both."""
+    before, result, after = theirs(), ours(), theirs()
+    return result, (before + after) / 2
+
+
+def _rates(client: Client, name: str, code: str) -> dict[str, float]:
+    def bubblewrap() -> float:
+        """With whichever number of jobs at once suits it best."""
+        client.wait_for_stock("python", 1)
+        return max(rate_of(lambda: peers.bubblewrap(code), SUSTAINED_S / 4, workers)
+                   for workers in (CORES, 2 * CORES))
+
+    ours, theirs = _between(bubblewrap, lambda: sustained(client, code, SUSTAINED_S))
+    return {f"{name}_rate": ours, f"{name}_rate_bubblewrap": theirs}
+
+
 def measure(build: Path) -> dict[str, float]:
-    figures = {}
     with daemon(build, f"[pool.python]\nwarm = {WARM}\n") as path:
         client = Client(path)
-        rate = figures["print_rate"] = sustained(client, PRINT, "python", SUSTAINED_S)
-        figures["goodput"] = _goodput(client, 10 * rate)
+        figures = _rates(client, "print", PRINT)
+        rate = figures["print_rate"]
+        figures["goodput"], figures["goodput_rate"] = _between(
+            lambda: sustained(client, PRINT, SUSTAINED_S / 4), lambda: _goodput(client, 10 * rate))
     with daemon(build, f"[pool.python]\nwarm = {WARM}\n") as path:
         client = Client(path)
         draw = random.Random(1)
         figures["p99_even"] = _tail_ms(client, iter(lambda: 4 / rate, None))
         figures["p99_random"] = _tail_ms(client, iter(lambda: draw.expovariate(rate / 4), None))
-    with daemon(build, f"[pool.data]\npreload = {PRELOAD}\n") as path:
-        figures["group_by_rate"] = sustained(Client(path), GROUP_BY, "data", SUSTAINED_S)
-
-    # bubblewrap gets whichever number of jobs at once suits it best.
-    for name, code in (("print", PRINT), ("group_by", GROUP_BY)):
-        figures[f"{name}_rate_bubblewrap"] = max(
-            rate_of(lambda: peers.bubblewrap(code), SUSTAINED_S / 2, workers)
-            for workers in (CORES, 2 * CORES))
-    return figures
+    with daemon(build, f"[pool.python]\npreload = {PRELOAD}\n") as path:
+        return figures | _rates(Client(path), "group_by", GROUP_BY)

@@ -4,7 +4,7 @@ import resource
 import time
 from pathlib import Path
 
-from common import PRELOAD, PRINT, Client, daemon, percentile
+from common import PRELOAD, PRINT, Client, daemon, idle_cpu_ms, percentile, processes_of
 from latency import in_stock_ms
 
 LARGE = 1000
@@ -17,24 +17,6 @@ def _held_mib() -> float:
     """The whole host's, so that the kernel's share is in it. Page cache is shared, and left out."""
     sizes = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
     return sum(int(sizes[name].split()[0]) for name in _HELD) / 1024
-
-
-def _cpu_ms(path: Path) -> float:
-    """CPU time so far of the daemon that was started on `path`, and of all beneath it."""
-    config = str(path.with_name("sandpool.ini")).encode()
-    waiting = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if config in (process / "cmdline").read_bytes():
-                waiting.append(process.name)
-        except OSError:
-            continue
-    total_ns = 0
-    while waiting:
-        pid = waiting.pop()
-        total_ns += int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
-        waiting += Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return total_ns / 1e6
 
 
 def _pool(warm: int, preload: str = "") -> str:
@@ -74,8 +56,6 @@ def measure(build: Path) -> dict[str, float]:
             time.sleep(1)
             figures[f"idle_mib_{name}"] = (_held_mib() - before) / LARGE
             if not preload:
-                used = _cpu_ms(path)
-                time.sleep(IDLE_S)
-                figures["idle_cpu_ms"] = (_cpu_ms(path) - used) / IDLE_S
+                figures["idle_cpu_ms"] = idle_cpu_ms(processes_of(path), IDLE_S)
                 figures["p50_large"] = _p50_ms(path, LARGE)
     return figures

@@ -40,8 +40,8 @@ TARGETS = [
            2.7, 5),
     Target("sustained group-by; bubblewrap", "/s", "group_by_rate", "group_by_rate_bubblewrap",
            "more", 15, 30),
-    Target("goodput at 10 times the load; sustained rate", "/s", "goodput", "print_rate", "more",
-           0.9, 1),
+    Target("goodput at 10 times the load; sustained rate", "/s", "goodput", "goodput_rate",
+           "more", 0.9, 1),
     Target("an idle sandbox, plain Python", "MiB", "idle_mib_plain", "", "added", 2.5, 1),
     Target("an idle sandbox, pandas", "MiB", "idle_mib_pandas", "", "added", 8, 3),
     Target("p50 with 1,000 sandboxes and connections; with 100", "ms", "p50_large", "p50_small",
@@ -61,6 +61,8 @@ TARGETS = [
 ]
 
 OTHERS = {
+    "pivot": "a pivot table over dates, unlike any warm-up program, p50 (ms)",
+    "pivot_bubblewrap": "the same under bubblewrap (ms)",
     "p99_random": "`print(1)`, p99 with random arrivals (ms)",
     "idle_cpu_ms": "CPU of an idle pool of 1,000 (ms a second)",
     "gvisor_print_idle_mib": "an idle gVisor sandbox, plain Python (MiB)",
