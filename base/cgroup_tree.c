@@ -22,6 +22,9 @@ int cgroup_tree_child(const struct cgroup_tree *parent, const char *name, struct
 /* NOLINTNEXTLINE(misc-no-recursion): only sandpool makes these folders, three deep at most */
 int cgroup_remove_folder(int parent_fd, const char *name)
 {
+	/* Unless it is open as it goes, the kernel remembers the name, and they pile up. */
+	AUTO_CLOSE int held = openat(parent_fd, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	(void)held;
 	if (unlinkat(parent_fd, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
 		return 0;
 	if (errno != EBUSY)

@@ -26,7 +26,7 @@ SETTINGS = "[server]\nshrink = 100ms\n" + "".join(
 # How far each figure may rise after the first round. None of these grows with the number of jobs.
 ALLOWED_RISE = {
     "descriptors": 0, "processes": 0, "mounts": 0, "cgroups": 0,
-    "kernel_cgroups": 200, "user_KiB": 4096, "kernel_KiB": 32768,
+    "kernel_cgroups": 200, "dead_names": 2000, "user_KiB": 4096, "kernel_KiB": 32768,
 }
 
 
@@ -151,6 +151,7 @@ def measure(daemon, client, first_pids):
         "mounts": sum(Path(f"/proc/{pid}/mountinfo").read_text().count("\n") for pid in pids),
         "cgroups": len(cgroups.made_for(pids)),
         "kernel_cgroups": cgroups.kernel_count(),
+        "dead_names": int(Path("/proc/sys/fs/dentry-state").read_text().split()[4]),
         "user_KiB": sum(kibibytes(f"/proc/{pid}/status", "RssAnon") for pid in lasting),
         "kernel_KiB": kibibytes("/proc/meminfo", "SUnreclaim", "Percpu", "VmallocUsed"),
     }
