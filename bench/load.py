@@ -11,6 +11,7 @@ import peers
 from common import GROUP_BY, PRELOAD, PRINT, Client, daemon, percentile, rate_of
 
 SUSTAINED_S = 20
+ROUNDS = 3
 CORES = len(os.sched_getaffinity(0))
 WARM = 32
 
@@ -76,9 +77,14 @@ def _goodput(client: Client, rate: float) -> float:
 
 
 def _between(theirs: Callable[[], float], ours: Callable[[], float]) -> tuple[float, float]:
-    """Ours, and theirs from just before and just after, so that a drift falls on both."""
-    before, result, after = theirs(), ours(), theirs()
-    return result, (before + after) / 2
+    """Ours, and the mean of theirs just before and after, from the round with the median ratio."""
+    rounds = []
+    before = theirs()
+    for _ in range(ROUNDS):
+        result, after = ours(), theirs()
+        rounds.append((result, (before + after) / 2))
+        before = after
+    return sorted(rounds, key=lambda pair: pair[0] / pair[1])[ROUNDS // 2]
 
 
 def _rates(client: Client, name: str, code: str) -> dict[str, float]:
