@@ -15,8 +15,8 @@ FUZZERS := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 SANITIZED = SANITIZE=1 BUILD=$(BUILD)/sanitize
 FUZZING = BUILD=$(BUILD)/fuzz SANITIZE=1 CC=clang CFLAGS='-O1 -g -fsanitize=fuzzer-no-link' CI=
 
-.PHONY: test test-unit test-e2e test-sanitize test-fuzz test-soak test-guest fuzz soak units \
-	fuzzers e2e-needs lint lint-format lint-tidy lint-python lint-types lint-shell
+.PHONY: test test-unit test-e2e test-sanitize test-fuzz test-soak test-guest test-many-cores fuzz \
+	soak units fuzzers e2e-needs lint lint-format lint-tidy lint-python lint-types lint-shell
 .SECONDEXPANSION:
 .SECONDARY:
 
@@ -105,6 +105,10 @@ test-soak:
 
 test-guest: all $(PROBES)
 	SANDPOOL_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m guest.cgroup2 $(PYTEST_FLAGS)
+
+test-many-cores:
+	@SANDPOOL_GUEST_CORES=64 SANDPOOL_GUEST_USERS=root $(AGAIN) test-guest \
+		PYTEST_FLAGS=tests/e2e/test_many_cores.py
 
 # The project's own files, with or without git.
 own_files = $(sort $(patsubst ./%,%,$(shell find . \( -name .git -o -name build -o \

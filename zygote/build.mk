@@ -4,7 +4,8 @@ $(eval $(call program,$(LIBEXEC)/sandpool-zygote,$(ZYGOTE_SOURCES),libseccomp ja
 
 INIT_SOURCES := zygote/init/*.c zygote/agent/*.c zygote/cell_cgroup.c zygote/confine.c \
 	zygote/report.c zygote/slots.c $(filter-out %/enter.c,$(wildcard zygote/process/*.c))
-NATIVE_SOURCES := zygote/runtimes/python/*.c zygote/agent/rlimits.c zygote/confine.c
+NATIVE_SOURCES := zygote/runtimes/python/*.c zygote/agent/cores.c zygote/agent/rlimits.c \
+	zygote/confine.c
 NATIVE := $(GUEST)/python/_sandpool/native.abi3.so
 
 # Static, so that they run in any root and a fork of them has few pages to copy.

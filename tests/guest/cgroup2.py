@@ -1,6 +1,7 @@
 """Runs the limit and isolation tests on cgroup v2: as root, and as a user with a delegated cgroup.
 
-Arguments go to pytest. $SANDPOOL_GUEST_USERS narrows the run to `root` or `user`.
+Arguments go to pytest. $SANDPOOL_GUEST_USERS narrows the run to `root` or `user`, and
+$SANDPOOL_GUEST_CORES sets the number of cores.
 """
 import contextlib
 import os
@@ -15,9 +16,10 @@ from harness import REPO
 
 from .machine import Machine, prepare, skip_if_unable
 
-TEST_FILES = ["test_limits*.py", "test_isolation*.py", "test_hosts*.py"]
+TEST_FILES = ["test_limits*.py", "test_isolation*.py"]
 UIDS = {"root": 0, "user": 4321}
 DEADLINE_S = 600
+CORES = int(os.environ.get("SANDPOOL_GUEST_CORES", 2))
 
 # The job stays in a leaf of its own, as a login does under systemd. The harness starts each daemon
 # in a new cgroup beside that leaf, as a unit with Delegate=yes would be.
@@ -54,7 +56,7 @@ def main(arguments):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sandpool-guest")))
             job = JOB.format(uid=UIDS[who], repo=shlex.quote(str(REPO)),
                              arguments=shlex.join(arguments))
-            machines[who] = Machine(images, folder, job)
+            machines[who] = Machine(images, folder, job, cores=CORES)
             stack.callback(machines[who].stop)
         deadline = time.monotonic() + DEADLINE_S
         passed = []

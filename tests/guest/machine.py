@@ -67,14 +67,14 @@ class Machine:
     """Boots and runs the shell script `job`, which finds the checkout at /mnt/repo and the build
     at /mnt/build. /mnt/job is `folder`, the one place where it can write to the host."""
 
-    def __init__(self, images, folder, job, systemd=False):
+    def __init__(self, images, folder, job, systemd=False, cores=2):
         self.folder = folder
         (folder / "job.sh").write_text(job)
         (folder / "output").touch()
         shares = {"root": "/", "repo": REPO, "build": BUILD}
         # A newer CPU has string and vector instructions that are slow to emulate.
-        argv = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,+rdrand", "-smp", "2",
-                "-m", "3G", "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
+        argv = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,+rdrand", "-m", "3G",
+                "-smp", str(cores), "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
                 "-serial", f"file:{folder / 'console'}", "-kernel", images[0], "-initrd", images[1],
                 "-append", KERNEL_OPTIONS + " with_systemd=1" * systemd,
                 "-virtfs", f"local,path={folder},mount_tag=job,security_model=none"]

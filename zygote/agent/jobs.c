@@ -46,6 +46,7 @@ int jobs_init(struct jobs *jobs, const struct agent_setup *setup)
 		.runtime.fd = -1,
 		.script.fd = -1,
 	};
+	cores_note(&jobs->cores);
 	if (jobs->runtime_fd < 0)
 		return 0;
 	if (fcntl(jobs->runtime_fd, F_SETFD, FD_CLOEXEC) < 0)
@@ -118,6 +119,7 @@ static int start_script_beside(struct jobs *jobs, const struct frame_job *job, s
 static int start(struct jobs *jobs, const struct frame_job *job, struct frame strings)
 {
 	enum runtime runtime = jobs->pool->runtime;
+	cores_narrow(&jobs->cores, has_waiter(jobs) ? jobs->runtime_pid : 0, job->millicpus);
 	if (job->kind == JOB_ARGV)
 		return start_program(jobs, "", job, strings);
 	if (runtime == RUNTIME_PYTHON)

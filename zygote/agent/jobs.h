@@ -3,6 +3,7 @@
 
 #include "zygote/agent/agent.h"
 #include "zygote/agent/command.h"
+#include "zygote/agent/cores.h"
 #include "zygote/agent/waiter.h"
 
 struct jobs {
@@ -10,6 +11,7 @@ struct jobs {
 	int channel_fd;
 	int runtime_fd; /* kept in a shell or Node.js pool, for the scripts of a lease */
 	struct rlimits limits;
+	struct cores cores;
 	pid_t runtime_pid; /* 0 if there is none */
 	pid_t job_pid;     /* 0 unless a job runs in a process of its own */
 	struct waiter runtime;

@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "protocol/channel.h"
 #include "zygote/agent/agent.h"
+#include "zygote/agent/cores.h"
 #include "zygote/agent/rlimits.h"
 #include "zygote/runtimes/python/fork.h"
 #include "zygote/runtimes/python/pages.h"
@@ -30,6 +31,7 @@ static struct {
 } owner;
 
 static int source_fd = -1;
+static struct cores cores;
 
 static PyObject *raise_errno(int rc)
 {
@@ -53,6 +55,7 @@ static PyObject *claim_channel(PyObject *module, PyObject *unused)
 		return raise_errno(-errno);
 	owner.has_forked = false;
 	owner.inode = info.st_ino;
+	cores_note(&cores);
 	Py_RETURN_NONE;
 }
 
@@ -94,12 +97,13 @@ static PyObject *take_strings(struct frame *frame, uint64_t count)
 	return list;
 }
 
-static PyObject *job_to_tuple(struct frame *frame)
+static PyObject *take_job(struct frame *frame)
 {
 	struct frame_job job;
 	frame_take_job(frame, &job);
 	if (frame->type != FRAME_JOB || frame->bad)
 		return raise_errno(-EBADMSG);
+	cores_narrow(&cores, 0, job.millicpus);
 	PyObject *args = take_strings(frame, job.arg_count);
 	PyObject *lease_env = take_strings(frame, job.lease_env_count);
 	PyObject *env = take_strings(frame, UINT64_MAX);
@@ -154,7 +158,7 @@ static PyObject *receive(PyObject *module, PyObject *unused)
 		if (rc == -EPIPE || rc == -ECONNRESET) /* the kill is on its way */
 			_exit(EXIT_SUCCESS);
 		if (rc != -EINTR)
-			return rc < 0 ? raise_errno(rc) : job_to_tuple(&frame);
+			return rc < 0 ? raise_errno(rc) : take_job(&frame);
 		/* A handler that an earlier cell left must not end the lease by raising. */
 		if (PyErr_CheckSignals() < 0)
 			PyErr_Clear();
@@ -171,7 +175,7 @@ static PyObject *parse(PyObject *module, PyObject *bytes)
 		return NULL;
 	if (frame_parse((struct span){ data, (size_t)size }, FRAME_MAX_BODY_BYTES, &frame) <= 0)
 		return raise_errno(-EBADMSG);
-	return job_to_tuple(&frame);
+	return take_job(&frame);
 }
 
 static PyObject *send_frame(PyObject *module, PyObject *args)
