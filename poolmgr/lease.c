@@ -145,16 +145,20 @@ void lease_end_owned(struct conn *conn)
 		end(LIST_FIRST(&conn->leases), "its connection closed");
 }
 
+static bool is_allowed(const struct lease *lease)
+{
+	const struct sandbox *sandbox = lease->sandbox;
+	return tenant_may_use(lease->tenant, span_of(sandbox->pool->settings.name)) &&
+	       sandbox->zygote->isolation >= lease->tenant->settings.isolation;
+}
+
 static void end_each(struct daemon *daemon, bool only_forbidden, const char *reason)
 {
 	for (size_t i = 0; i < DAEMON_BUCKETS; i++) {
 		for (struct lease *lease = LIST_FIRST(&daemon->leases[i]), *next; lease;
 		     lease = next) {
-			const struct sandbox *sandbox = lease->sandbox;
 			next = LIST_NEXT(lease, in_bucket);
-			if (!only_forbidden ||
-			    !tenant_may_use(lease->tenant, span_of(sandbox->pool->settings.name)) ||
-			    sandbox->zygote->isolation < lease->tenant->settings.isolation)
+			if (!only_forbidden || !is_allowed(lease))
 				end(lease, reason);
 		}
 	}
@@ -368,7 +372,11 @@ static void open_lease(struct lease *lease)
 	struct refusal why;
 	uint64_t secret[2];
 	call_explain_cancel(call, &why);
-	if (call->conn->closed || audit_lease(call, lease->sandbox, &lease->limits, &why) < 0) {
+	/* Until now it was on no list, so a reload or a stop has passed it by. */
+	if (!is_allowed(lease))
+		refusal_set(&why, ERROR_DENIED, "its tenant may no longer use that pool");
+	if (!is_allowed(lease) || daemon->stopping || call->conn->closed ||
+	    audit_lease(call, lease->sandbox, &lease->limits, &why) < 0) {
 		on_refused(&lease->ticket, &why);
 		return;
 	}

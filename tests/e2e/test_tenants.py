@@ -1,9 +1,11 @@
 """Who a caller is, and what keeps one tenant from another, on one host."""
 import os
+import signal
+from pathlib import Path
 
 import pytest
 
-from harness import need_root, wait_until
+from harness import descendants, need_root, wait_until
 from held import hold, python_pool, send_labelled, start_order
 
 LISTED_UID, STRANGER_UID = 61001, 61002
@@ -108,6 +110,25 @@ def test_a_detached_lease_is_its_tenants_alone_and_a_reload_can_end_it(start_dae
     daemon.reload(settings(acme="pools = other").split("[tenant.bolt]")[0])
     wait_until(lambda: acme.call("stats")["leases"] == 0, "the lease to end")
     assert bolt.refusal("run", code="").code == "denied"
+
+
+def test_a_reload_also_ends_a_lease_that_is_still_opening(start_daemon, settings):
+    daemon = start_daemon(settings())
+    acme = connect(daemon, "acme")
+    daemon.wait_for_log("serving")
+    wait_until(lambda: acme.call("stats")["pools"]["python"]["starting"] == 0, "the pool to fill")
+    inits = [pid for pid in descendants(daemon.pid("zygote"))
+             if Path(f"/proc/{pid}/comm").read_text() == "sandpool-init\n"]
+    for pid in inits:
+        os.kill(pid, signal.SIGSTOP)
+    request = acme.send("lease")
+    assert acme.call("stats")["pools"]["python"]["leased"] == 1
+    daemon.reload(settings(acme="isolation = gvisor"))
+    wait_until(lambda: acme.refusal("run", code="", limits={"pids": 1 << 30}).code == "denied",
+               "the reload")
+    for pid in inits:
+        os.kill(pid, signal.SIGCONT)
+    assert acme.reply(request)[0]["code"] == "denied"
 
 
 def test_one_tenants_flood_leaves_the_other_room_and_turns(start_daemon, settings):
