@@ -16,7 +16,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sys/stat.h>
 
 enum {
@@ -26,7 +25,7 @@ enum {
 
 /* Who the channel belongs to: code may fork, or close the descriptor and open another there. */
 static struct {
-	bool has_forked; /* in the child; getpid() is slow under gVisor */
+	pid_t pid;
 	ino_t inode;
 } owner;
 
@@ -53,28 +52,17 @@ static PyObject *claim_channel(PyObject *module, PyObject *unused)
 	struct stat info;
 	if (fstat(AGENT_RUNTIME_FD, &info) < 0 || fcntl(AGENT_RUNTIME_FD, F_SETFD, FD_CLOEXEC) < 0)
 		return raise_errno(-errno);
-	owner.has_forked = false;
+	owner.pid = getpid();
 	owner.inode = info.st_ino;
 	cores_note(&cores);
 	Py_RETURN_NONE;
 }
 
-static void note_fork(void)
-{
-	owner.has_forked = true;
-}
-
 static bool channel_is_ours(void)
 {
 	struct stat info;
-	return !owner.has_forked && fstat(AGENT_RUNTIME_FD, &info) == 0 && S_ISSOCK(info.st_mode) &&
-	       info.st_ino == owner.inode;
-}
-
-static PyObject *is_forked(PyObject *module, PyObject *unused)
-{
-	(void)module, (void)unused;
-	return PyBool_FromLong(owner.has_forked);
+	return getpid() == owner.pid && fstat(AGENT_RUNTIME_FD, &info) == 0 &&
+	       S_ISSOCK(info.st_mode) && info.st_ino == owner.inode;
 }
 
 static PyObject *owns_channel(PyObject *module, PyObject *unused)
@@ -380,7 +368,6 @@ static PyObject *drive(PyObject *module, PyObject *args)
 static PyMethodDef functions[] = {
 	{ "fork_workers", fork_workers, METH_NOARGS, NULL },
 	{ "claim_channel", claim_channel, METH_NOARGS, NULL },
-	{ "is_forked", is_forked, METH_NOARGS, NULL },
 	{ "owns_channel", owns_channel, METH_NOARGS, NULL },
 	{ "receive", receive, METH_NOARGS, NULL },
 	{ "parse", parse, METH_O, NULL },
@@ -404,6 +391,5 @@ static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "native", .m_
 
 PyMODINIT_FUNC PyInit_native(void)
 {
-	int rc = -pthread_atfork(NULL, NULL, note_fork);
-	return rc < 0 ? raise_errno(rc) : PyModule_Create(&definition);
+	return PyModule_Create(&definition);
 }

@@ -16,10 +16,6 @@ def claim_channel() -> None:
     """Note that this process speaks for the runtime."""
 
 
-def is_forked() -> bool:
-    """True in a child that the code forked."""
-
-
 def owns_channel() -> bool:
     """False in a child that the code forked, and once the code has closed the channel."""
 

@@ -157,8 +157,6 @@ def _run_exit_handlers(status: int) -> None:
 
 
 def finish(status: int, known_modules: int, for_real: bool = True) -> int:
-    if native.is_forked() and for_real:
-        exit_with(status)
     if (_thread._count() or atexit._ncallbacks() or "threading" in sys.modules) and for_real:
         _run_exit_handlers(status)
     flushed = flush_streams()

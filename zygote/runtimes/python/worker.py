@@ -163,7 +163,7 @@ def run_once(job: native.Job, known_modules: int, *rehearsal_fd: int) -> native.
     status = script.finish(status, known_modules, for_real=not rehearsal_fd)
     try:
         _done(status, *rehearsal_fd)
-    except OSError:  # The code has closed the channel, so init must report the end.
+    except OSError:  # This is a fork, or the code closed the channel: a parent reports the end.
         script.exit_with(status)
 
 
