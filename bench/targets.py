@@ -61,7 +61,7 @@ TARGETS = [
 ]
 
 OTHERS = {
-    "pivot": "a pivot table over dates, unlike any warm-up program, p50 (ms)",
+    "pivot": "a pandas pivot table over dates, p50 (ms)",
     "pivot_bubblewrap": "the same under bubblewrap (ms)",
     "p99_random": "`print(1)`, p99 with random arrivals (ms)",
     "idle_cpu_ms": "CPU of an idle pool of 1,000 (ms a second)",

@@ -75,6 +75,21 @@ trips = pandas.read_csv(io.StringIO("city,km,fare\\nOslo,4,9.5\\nLima,7,3.0\\nOs
 print(trips.describe().loc["max"].to_dict())
 '''
 
+# No pages are copied for these. A job that does the same finds the imports and caches ready.
+_OTHER_PANDAS = [_TRIPS + source for source in (b'''
+trips["when"] = pandas.to_datetime(["2021-03-01", "2021-03-09", "2021-04-02"])
+print(trips.when.dt.year, trips.set_index("when").km.resample("W").sum().cumsum().shift().diff())
+print(pandas.date_range("2021-03-01", "2021-03-04") + pandas.Timedelta(days=1))
+''', b'''
+print(trips.groupby(["city", "km"]).agg({"fare": ["min", "mean"]}).unstack().reset_index())
+print(pandas.crosstab(trips.city, trips.km), trips.melt("city"), trips.km.rolling(2).mean())
+''', b'''
+both = pandas.concat([trips, trips]).dropna().drop_duplicates().rename(columns=str.title)
+print(both.apply(lambda row: row.Km * 2, axis=1).astype(float).fillna(0), both.head().iloc[0])
+print(trips.city.str.lower().value_counts(), trips.city.isin(["Oslo"]))
+print(trips[["km", "fare"]].corr(), trips.to_csv(index=False), trips.to_json())
+''')]
+
 # Too slow to repeat in each worker, but it loads fonts and lazy modules for them all.
 _PYPLOT = b'''
 import io, matplotlib.pyplot as pyplot
@@ -115,6 +130,8 @@ def prepare_template() -> list[bytes]:
         __import__(name)
     if "matplotlib.pyplot" in sys.modules:
         exercise(_PYPLOT, 1)
+    for source in _OTHER_PANDAS if "pandas" in sys.modules else ():
+        exercise(source, 2)
     return [source for name, source in _LIBRARIES
             if name in sys.modules and exercise(source, SPECIALIZING_ROUNDS)]
 
