@@ -363,6 +363,17 @@ void method_release(struct call *call)
 	call_succeed(call);
 }
 
+/* Until it opens it is on no list, so a reload, a stop or a hang-up has passed it by. */
+static int check_opening(const struct lease *lease, struct refusal *why)
+{
+	if (!is_allowed(lease))
+		return refusal_set(why, ERROR_DENIED, "its tenant may no longer use that pool");
+	if (!lease->daemon->stopping && !lease->current->conn->closed)
+		return 0;
+	call_explain_cancel(lease->current, why);
+	return -ECANCELED;
+}
+
 /* Gives the lease its id, and the caller its answer. */
 static void open_lease(struct lease *lease)
 {
@@ -371,11 +382,7 @@ static void open_lease(struct lease *lease)
 	const char *host = daemon->settings->server.host;
 	struct refusal why;
 	uint64_t secret[2];
-	call_explain_cancel(call, &why);
-	/* Until now it was on no list, so a reload or a stop has passed it by. */
-	if (!is_allowed(lease))
-		refusal_set(&why, ERROR_DENIED, "its tenant may no longer use that pool");
-	if (!is_allowed(lease) || daemon->stopping || call->conn->closed ||
+	if (check_opening(lease, &why) < 0 ||
 	    audit_lease(call, lease->sandbox, &lease->limits, &why) < 0) {
 		on_refused(&lease->ticket, &why);
 		return;
