@@ -66,12 +66,13 @@ static const struct confine_step steps[] = {
 	{ "join-cgroup", join_cgroup },
 	{ "join-namespaces", join_namespaces },
 	{ "take-uid", take_uid },
-	{ "drop-capabilities", confine_drop_capabilities }, /* no exec follows to do it */
 	{ "limit-resources", confine_limit_resources },
 	{ "lock-filter", lock_filter }, /* forbids the steps above */
 	/* Until the intermediate process, which shares the template's memory, is gone. */
 	{ "wait-for-init", wait_for_init },
 	{ "close-the-rest", close_the_rest }, /* close-on-exec does nothing for a fork */
+	/* Last: while it has them, no process of the sandbox can open its memory or descriptors. */
+	{ "drop-capabilities", confine_drop_capabilities },
 };
 
 static void confine(struct worker *worker)
