@@ -70,6 +70,9 @@ enum frame_type {
 	 */
 	FRAME_SPARE = 27,
 
+	/* From a Python worker to the agent, as a host call is: see zygote/agent/calls.h. */
+	FRAME_STDOUT_BUFFER = 29,
+
 	/* To and from the agent, at any time: see stream.h. */
 	FRAME_OPEN = 32,   /* #stream #open_kind #window field... */
 	FRAME_OPENED = 33, /* #stream field... */

@@ -109,6 +109,7 @@ enum sandbox_fd {
 	SANDBOX_STDERR,
 	SANDBOX_SCRATCH,        /* for scratch_is_full; if absent, ask with FRAME_FINISH */
 	SANDBOX_SCRATCH_CONFIG, /* for scratch_resize; if absent, SANDBOX_INNER_LIMITS is set */
+	SANDBOX_STDOUT_BUFFER,  /* a memfd of one struct stdout_buffer; absent if none is used */
 	SANDBOX_CGROUP, /* the first of CGROUP_FILE_COUNT, in the order of enum cgroup_file */
 	SANDBOX_FD_COUNT = SANDBOX_CGROUP + CGROUP_FILE_COUNT
 };

@@ -56,7 +56,7 @@ static void prepare_process(void)
 	(void)signal(SIGPIPE, SIG_IGN);
 	(void)signal(SIGCHLD, SIG_DFL);
 
-	/* poolmgr holds 15 descriptors for each sandbox. */
+	/* poolmgr holds 16 descriptors for each sandbox. */
 	struct rlimit files;
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
 		files.rlim_cur = files.rlim_max;

@@ -26,7 +26,7 @@ static const char *const personal[][3] = {
 
 static const char *const fixed[][2] = {
 	{ "PYTHONPATH", OWN_PYTHON_PATH },
-	/* What was printed before a kill must already be in the pipe. */
+	/* Python's own buffer would be lost in a kill, and fall behind a child's output. */
 	{ "PYTHONUNBUFFERED", "1" },
 	/* A template must have one thread when it forks, and these start theirs on import. */
 	{ "OPENBLAS_NUM_THREADS", "1" },

@@ -2,6 +2,7 @@
 #include "poolmgr/job/job_end.h"
 
 #include "poolmgr/job/job_audit.h"
+#include "poolmgr/pool/last_output.h"
 
 #define TICK_NS (50 * NS_PER_MS)
 #define FAST_TICK_NS (5 * NS_PER_MS)
@@ -49,7 +50,7 @@ void job_complete(struct job *job)
 		job_build_stop(&job->build);
 	result->alive = series && !series->is_over && !sandbox->dead;
 	if (!job->is_sealed)
-		sandbox_drain_output(sandbox);
+		last_output_drain(sandbox);
 	verdict_measure(&job->verdict, job->sent, result);
 	if (!result->alive)
 		sandbox_destroy(sandbox);
@@ -93,7 +94,7 @@ static void on_saved(struct job_build *build)
 
 void job_seal(struct job *job)
 {
-	sandbox_drain_output(job->sandbox);
+	last_output_drain(job->sandbox);
 	job->is_sealed = true;
 	hostcall_end_all(&job->hostcalls);
 	uint64_t save_ns = job_build_save(&job->build, job->scheduler->snapshots, &job->spec,

@@ -98,6 +98,7 @@ struct sandbox {
 	bool pipe_open[STREAM_COUNT];
 	struct timer resume;
 	bool pipes_paused;
+	uint64_t taken_stdout_round; /* see last_output.h */
 	uint64_t small_reads, idle_reads, unsent_answers;
 
 	const struct sandbox_user *user;

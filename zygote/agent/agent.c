@@ -287,7 +287,8 @@ _Noreturn void agent_run(const struct agent_setup *setup)
 	agent.streams.owner = &agent;
 	require(&agent, or_errno(fcntl(agent.channel_fd, F_SETFD, FD_CLOEXEC)), "keep the channel");
 	require(&agent, watch_children(&agent), "watch for children");
-	require(&agent, calls_listen(&agent.calls, agent.channel_fd), "listen for host calls");
+	require(&agent, calls_listen(&agent.calls, agent.channel_fd, setup->stdout_buffer_fd),
+		"listen for host calls");
 	agent.proxy = (struct proxy){ .events = &agent.events, .streams = &agent.streams };
 	require(&agent, proxy_listen(&agent.proxy), "listen as the proxy");
 	require(&agent, jobs_init(&agent.jobs, setup), "start the interpreter");

@@ -1,8 +1,11 @@
 /* The agent, confined like the code. Relays host calls; trusts no caller to be brief or to read. */
 #include "zygote/agent/calls.h"
 
+#include "base/io.h"
 #include "zygote/agent/feed.h"
 #include "zygote/agent/uplink.h"
+
+#include <sys/stat.h>
 
 enum {
 	BACKLOG = 1024,
@@ -23,14 +26,16 @@ struct caller {
 	struct feed answer;
 };
 
-int calls_listen(struct calls *calls, int channel_fd)
+int calls_listen(struct calls *calls, int channel_fd, int stdout_buffer_fd)
 {
 	struct sockaddr_un address;
 	socklen_t size = calls_address(&address);
 	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, BACKLOG) < 0)
 		return -errno;
-	*calls = (struct calls){ .channel_fd = channel_fd, .listen_fd = fd_move(&fd) };
+	*calls = (struct calls){ .channel_fd = channel_fd,
+				 .listen_fd = fd_move(&fd),
+				 .stdout_buffer_fd = stdout_buffer_fd };
 	return 0;
 }
 
@@ -94,6 +99,15 @@ static void relay(struct calls *calls, struct caller *caller, struct frame *requ
 	buf_free(&caller->request);
 }
 
+static void give_stdout_buffer(struct calls *calls, struct caller *caller)
+{
+	struct stat output;
+	if (calls->stdout_buffer_fd >= 0 && fstat(STDOUT_FILENO, &output) == 0)
+		(void)io_send_fds(caller->fd, &output.st_ino, sizeof output.st_ino,
+				  &calls->stdout_buffer_fd, 1);
+	remove_caller(calls, caller);
+}
+
 static void read_request(struct calls *calls, struct caller *caller)
 {
 	char *room = buf_reserve(&caller->request, READ_BYTES);
@@ -110,6 +124,8 @@ static void read_request(struct calls *calls, struct caller *caller)
 	if (size < 0)
 		send_answer(calls, caller, false,
 			    span_of("the name and arguments take more than 1 MiB; send less"));
+	else if (size > 0 && request.type == FRAME_STDOUT_BUFFER)
+		give_stdout_buffer(calls, caller);
 	else if (size > 0)
 		relay(calls, caller, &request);
 }

@@ -2,6 +2,9 @@
  * The agent. Relays host calls. A caller connects to the abstract socket "sandpool-call", sends
  * one FRAME_CALL, whose number is ignored, and reads one FRAME_ANSWER. poolmgr alone decides
  * whether a call is allowed.
+ *
+ * A caller that sends FRAME_STDOUT_BUFFER is given that memfd, with the ino_t of the job's standard
+ * output. If the sandbox has none, its connection is closed.
  */
 #pragma once
 
@@ -21,6 +24,7 @@ enum {
 struct calls {
 	int channel_fd;
 	int listen_fd;
+	int stdout_buffer_fd; /* or -1 */
 	uint64_t last_number;
 	size_t count;
 	struct caller *callers; /* allocated with the first */
@@ -33,7 +37,7 @@ static inline socklen_t calls_address(struct sockaddr_un *ret)
 }
 
 /* Returns -errno. */
-int calls_listen(struct calls *calls, int channel_fd);
+int calls_listen(struct calls *calls, int channel_fd, int stdout_buffer_fd);
 /* Fills in what to poll, and returns the count. */
 size_t calls_watch(const struct calls *calls, struct pollfd watches[CALLS_MAX_WATCHES]);
 /* Acts on what poll made of them. No other function here may come between the two. */

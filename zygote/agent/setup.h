@@ -13,6 +13,7 @@ struct agent_setup {
 	int runtime_fd;
 	/* A snapshot's image, or -1. The agent owns it, and starts no interpreter but from it. */
 	int image_fd;
+	int stdout_buffer_fd;    /* that a Python worker may ask for; or -1 */
 	uint64_t template_bytes; /* the data that the pool's template has mapped; or 0 */
 	bool forked_worker;
 	bool has_cgroup; /* if not, FRAME_LIMITS sets rlimits */

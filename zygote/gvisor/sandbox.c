@@ -61,6 +61,7 @@ static int announce(void *state)
 		[SANDBOX_STDERR] = parent->outside[GUEST_STDERR],
 		[SANDBOX_SCRATCH] = parent->scratch.mount_fd,
 		[SANDBOX_SCRATCH_CONFIG] = parent->scratch.config_fd,
+		[SANDBOX_STDOUT_BUFFER] = -1,
 	};
 	sandbox_announce(pool, sandbox->request, &sandbox->info, fds, &sandbox->cgroup.files);
 	sandbox->announced = true;

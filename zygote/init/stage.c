@@ -132,7 +132,7 @@ void stage_serve(struct guest *guest, struct agent_setup setup)
 	setup.pool = &guest->plan.pool;
 	setup.channel_fd = guest->fds[GUEST_AGENT];
 	setup.runtime_fd = guest->fds[GUEST_RUNTIME];
-	setup.image_fd = -1;
+	setup.image_fd = setup.stdout_buffer_fd = -1;
 	setup.forked_worker = guest->plan.pool.runtime == RUNTIME_PYTHON;
 	agent_run(&setup);
 }

@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "protocol/stdout_buffer.h"
 #include "zygote/agent/agent.h"
 #include "zygote/cgroup_view.h"
 #include "zygote/confine.h"
@@ -18,6 +19,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -26,6 +28,7 @@ enum {
 	INIT_PIDS = 1, /* what init itself adds to the cgroup */
 	AGENT_FD = 3,
 	RUNTIME_FD,
+	STDOUT_BUFFER_FD,
 	IMAGE_FD
 };
 enum {
@@ -44,6 +47,7 @@ struct sandbox {
 	struct scratch_fds scratch;
 	struct buf why; /* a failed step's own words, if it has any */
 	int pidfd;
+	int stdout_buffer;
 	/* A pipe's read end comes first, and so is OUTSIDE for the two that carry output. */
 	int input[2], output[2], errors[2], agent[2], runtime[2];
 };
@@ -140,6 +144,19 @@ static int open_channels(void *state)
 	return sandbox->pidfd;
 }
 
+/* A debugger would show the signals that it takes to use one. */
+static int make_stdout_buffer(void *state)
+{
+	struct sandbox *sandbox = state;
+	const struct pool_settings *pool = &sandbox->launch->pool;
+	if (pool->runtime != RUNTIME_PYTHON || pool->debugging)
+		return 0;
+	int fd = sandbox->stdout_buffer = memfd_create("stdout", MFD_ALLOW_SEALING);
+	if (fd < 0 || ftruncate(fd, sizeof(struct stdout_buffer)) < 0)
+		return -errno;
+	return or_errno(fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL));
+}
+
 static int request_worker(void *state)
 {
 	struct sandbox *sandbox = state;
@@ -175,6 +192,7 @@ static int announce(void *state)
 		[SANDBOX_STDERR] = sandbox->errors[OUTSIDE],
 		[SANDBOX_SCRATCH] = sandbox->scratch.mount_fd,
 		[SANDBOX_SCRATCH_CONFIG] = sandbox->scratch.config_fd,
+		[SANDBOX_STDOUT_BUFFER] = sandbox->stdout_buffer,
 	};
 	sandbox_announce(sandbox->plan->pool, sandbox->request, &sandbox->info, fds,
 			 &sandbox->cgroup.files);
@@ -184,14 +202,22 @@ static int announce(void *state)
 static int close_the_rest(void *state)
 {
 	struct sandbox *sandbox = state;
-	int from[] = { sandbox->input[0],      sandbox->output[INSIDE],  sandbox->errors[INSIDE],
-		       sandbox->agent[INSIDE], sandbox->runtime[INSIDE], sandbox->snapshot.image };
-	static const int to[] = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO,
-				  AGENT_FD,     RUNTIME_FD,    IMAGE_FD };
-	/* Only a runtime has an image, so what is absent comes last. */
+	const int kept[] = {
+		[STDIN_FILENO] = sandbox->input[0],
+		[STDOUT_FILENO] = sandbox->output[INSIDE],
+		[STDERR_FILENO] = sandbox->errors[INSIDE],
+		[AGENT_FD] = sandbox->agent[INSIDE],
+		[RUNTIME_FD] = sandbox->runtime[INSIDE],
+		[STDOUT_BUFFER_FD] = sandbox->stdout_buffer,
+		[IMAGE_FD] = has_runtime(sandbox) ? sandbox->snapshot.image : -1,
+	};
+	int from[ARRAY_LEN(kept)], to[ARRAY_LEN(kept)];
 	size_t count = 0;
-	while (count < ARRAY_LEN(from) && from[count] >= 0)
-		count++;
+	for (size_t i = 0; i < ARRAY_LEN(kept); i++) {
+		from[count] = kept[i];
+		to[count] = (int)i;
+		count += kept[i] >= 0;
+	}
 	int rc = io_keep_only(from, to, count);
 	for (size_t i = AGENT_FD; rc == 0 && i < count; i++)
 		rc = or_errno(fcntl(to[i], F_SETFD, FD_CLOEXEC));
@@ -213,6 +239,7 @@ static const struct confine_step steps[] = {
 	/* Here, so that the pipes count against this uid and the sockets are of this network. */
 	{ "open-channels", open_channels },
 	{ "request-worker", request_worker }, /* as soon as the namespaces are whole */
+	{ "make-stdout-buffer", make_stdout_buffer },
 	{ "drop-capabilities", confine_drop_capabilities },
 	{ "lock-filter", lock_filter },                 /* forbids the steps above */
 	{ "announce", announce },                       /* poolmgr still waits for FRAME_READY */
@@ -230,6 +257,7 @@ static _Noreturn void build(const struct sandbox_plan *plan, const struct contro
 		.launch = &plan->pool->launch,
 		.id = pool_sandbox_id(plan->pool, request->slot),
 		.runtime = { -1, -1 },
+		.stdout_buffer = -1,
 	};
 	struct control failure = { .type = CONTROL_FAILED, .serial = request->serial };
 	if (CONFINE_TAKE_STEPS(steps, &sandbox, failure.text) < 0) {
@@ -244,6 +272,7 @@ static _Noreturn void build(const struct sandbox_plan *plan, const struct contro
 		.channel_fd = AGENT_FD,
 		.runtime_fd = sandbox.runtime[INSIDE] < 0 ? -1 : RUNTIME_FD,
 		.image_fd = has_runtime(&sandbox) && snapshot->image >= 0 ? IMAGE_FD : -1,
+		.stdout_buffer_fd = sandbox.stdout_buffer < 0 ? -1 : STDOUT_BUFFER_FD,
 		.template_bytes = sandbox.plan->template_bytes,
 		.forked_worker = has_forked_worker(&sandbox),
 		.has_cgroup = sandbox.launch->cgroups.version != CGROUP_NONE,

@@ -89,6 +89,7 @@ static int announce(void *state)
 		[SANDBOX_STDERR] = sandbox->outside[GUEST_STDERR],
 		[SANDBOX_SCRATCH] = -1,
 		[SANDBOX_SCRATCH_CONFIG] = -1,
+		[SANDBOX_STDOUT_BUFFER] = -1,
 	};
 	if (fds[SANDBOX_PIDFD] < 0)
 		return fds[SANDBOX_PIDFD];

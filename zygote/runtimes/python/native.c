@@ -15,6 +15,7 @@
 #include "zygote/runtimes/python/fork.h"
 #include "zygote/runtimes/python/image.h"
 #include "zygote/runtimes/python/pages.h"
+#include "zygote/runtimes/python/printing.h"
 #include "zygote/runtimes/python/spare.h"
 
 #include <fcntl.h>
@@ -275,44 +276,6 @@ static PyObject *await_kill(PyObject *module, PyObject *unused)
 	_exit(EXIT_SUCCESS);
 }
 
-static PyObject *write_rest(PyObject *write, PyObject *data, Py_ssize_t done)
-{
-	PyObject *view = PyMemoryView_FromObject(data);
-	PyObject *bytes = view ? PyObject_CallMethod(view, "cast", "s", "B") : NULL;
-	Py_XDECREF(view);
-	for (bool going = bytes; going && done < PyObject_Size(bytes);) {
-		PyObject *count = PyObject_CallFunction(
-			write, "N", PySequence_GetSlice(bytes, done, PY_SSIZE_T_MAX));
-		going = count && count != Py_None;
-		done += going ? PyLong_AsSsize_t(count) : 0;
-		Py_XDECREF(count);
-	}
-	Py_XDECREF(bytes);
-	return PyErr_Occurred() ? NULL : PyLong_FromSsize_t(done);
-}
-
-static PyObject *write_all(PyObject *module, PyObject *args)
-{
-	(void)module;
-	PyObject *write;
-	PyObject *data;
-	if (!PyArg_UnpackTuple(args, "write", 2, 2, &write, &data))
-		return NULL;
-	PyObject *count = PyObject_CallFunctionObjArgs(write, data, NULL);
-	Py_ssize_t done = count && count != Py_None ? PyLong_AsSsize_t(count) : 0;
-	if (done == 0 || (PyBytes_Check(data) && done == PyBytes_Size(data)))
-		return count;
-	Py_DECREF(count);
-	return write_rest(write, data, done);
-}
-
-static PyObject *flush_c_streams(PyObject *module, PyObject *unused)
-{
-	(void)module, (void)unused;
-	(void)fflush(NULL);
-	Py_RETURN_NONE;
-}
-
 static PyObject *record_pages(PyObject *module, PyObject *unused)
 {
 	(void)module, (void)unused;
@@ -425,8 +388,6 @@ static PyMethodDef functions[] = {
 	{ "release_source", release_source, METH_NOARGS, NULL },
 	{ "write_source", write_source, METH_O, NULL },
 	{ "await_kill", await_kill, METH_NOARGS, NULL },
-	{ "write_all", write_all, METH_VARARGS, NULL },
-	{ "flush_c_streams", flush_c_streams, METH_NOARGS, NULL },
 	{ "record_pages", record_pages, METH_NOARGS, NULL },
 	{ "populate_pages", populate_pages, METH_O, NULL },
 	{ "arrange_pages", arrange_pages, METH_NOARGS, NULL },
@@ -442,7 +403,8 @@ static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "native", .m_
 PyMODINIT_FUNC PyInit_native(void)
 {
 	PyObject *module = PyModule_Create(&definition);
-	if (module && (spare_add_functions(module) < 0 || image_add_functions(module) < 0))
+	if (module && (spare_add_functions(module) < 0 || image_add_functions(module) < 0 ||
+		       printing_add_functions(module) < 0))
 		Py_CLEAR(module);
 	return module;
 }

@@ -48,8 +48,19 @@ def await_kill() -> NoReturn:
     """Sleep, or exit if poolmgr has gone."""
 
 
-def write_all(write: Callable[[bytes], int], data: bytes) -> int:
-    """Repeat a raw stream's write until all is written."""
+def wrap_streams(raw_stdout: object, raw_stderr: object, text: Optional[object]) -> None:
+    """Have the raw streams write all that they are given, and stdout buffer a flood.
+
+    `text` is sys.stdout, if it passes text straight on as UTF-8.
+    """
+
+
+def open_print_buffer() -> None:
+    """Let this process buffer: see print_buffer.c."""
+
+
+def close_print_buffer() -> None:
+    """Leave nothing of the buffer for an image or a spare to copy."""
 
 
 def flush_c_streams() -> None:

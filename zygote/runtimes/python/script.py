@@ -170,6 +170,7 @@ def run(source: bytes) -> Run:
     """Returns the wait status, with the exit path still to be taken."""
     # Tracebacks, inspect and multiprocessing read the file. With scratch full it still runs.
     native.write_source(source)
+    native.open_print_buffer()
     error: BaseException | None
     try:
         code = compile(source, PATH, "exec", dont_inherit=True)

@@ -183,6 +183,7 @@ def rehearse() -> native.Programs:
     script.new_main(is_script=True)
     native.reserve_source()
     yield from worker.run_once(native.parse(_REHEARSAL), len(sys.modules), nowhere)
+    native.close_print_buffer()
     os.unlink(script.PATH)
     os.dup2(output, 1)
     os.close(output)

@@ -8,7 +8,6 @@ import io
 import os
 import signal
 import sys
-from types import MethodType
 
 from . import cell, folder, image, kept, native, randomness, script, spare, upgrade, user_site
 from .cell_link import link
@@ -24,9 +23,8 @@ _told_cpus = os.cpu_count() or 2
 
 def prepare() -> None:
     """Once for each interpreter: makes it look as `python main.py` leaves it."""
-    # Unbuffered, Python drops the rest of a write that a signal has cut short.
-    for stream in (sys.stdout.buffer, sys.stderr.buffer):
-        vars(stream)["write"] = MethodType(native.write_all, stream.write)
+    is_plain = sys.stdout.encoding == "utf-8" and getattr(sys.stdout, "write_through", False)
+    native.wrap_streams(sys.stdout.buffer, sys.stderr.buffer, sys.stdout if is_plain else None)
     sys.path.insert(0, script.FOLDER)
     sys.argv = ["main.py"]
     if hasattr(sys, "orig_argv"):
@@ -76,8 +74,10 @@ def _done(status: int, *fd: int) -> None:
 
 
 def _run_cell(source: bytes, namespace: dict[str, object]) -> int:
+    native.open_print_buffer()
     status = cell.run(source, namespace, native.send) << 8
     script.flush_streams()
+    native.close_print_buffer()
     if not native.owns_channel():
         os._exit(status >> 8)
     return status

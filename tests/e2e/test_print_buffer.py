@@ -1,0 +1,188 @@
+"""A flood of prints is buffered, and nothing that a program does can tell."""
+import signal
+
+import pytest
+
+from harness import skip_unavailable
+from probing import probe, program, reply_once_started
+
+pytestmark = pytest.mark.unsanitized
+
+# It returns in a burst: with its last line in the buffer, and no system call made since.
+FLOOD = """\
+import ctypes, itertools, signal, subprocess, threading, time
+libc = ctypes.CDLL(None)
+
+def flood():
+    for n in range(20000):
+        print(n)
+"""
+LINES = b"".join(b"%d\n" % n for n in range(20000))
+
+
+def run(client, code, **params):
+    return client.call("run", code=program(FLOOD + code), **params)
+
+
+@pytest.fixture(autouse=True)
+def kernel_can_dispatch(client):
+    if probe(client, 'tell([os.uname().machine, call("prctl", 59, 0, 0, 0, 0)])') != [
+            "x86_64", "worked"]:
+        skip_unavailable("syscall user dispatch on x86-64")
+
+
+COUNTS_WRITES = """
+def writes():
+    return int(open("/proc/self/io").read().split()[7])
+def count():
+    before = writes()
+    flood()
+    print(writes() - before, file=sys.stderr)
+"""
+
+
+@pytest.mark.parametrize("call", ["count()", "threading.Thread(target=count).start()"])
+def test_a_flood_takes_few_system_calls(client, call):
+    result = run(client, COUNTS_WRITES + call)
+    assert result["stdout"] == LINES and 0 < int(result["stderr"]) < 20000
+
+
+def test_so_it_does_in_a_leases_cells_and_scripts_and_from_a_snapshot(client):
+    def floods(method, **params):
+        result = client.call(method, code=program(FLOOD + COUNTS_WRITES + "count()"), **params)
+        assert result["stdout"] == LINES and 0 < int(result["stderr"]) < 20000
+
+    lease = client.call("lease")["lease"]
+    floods("exec", lease=lease)
+    floods("exec", lease=lease, mode="script")
+    floods("exec", lease=lease)
+    made = client.call("snapshot", lease=lease)
+    assert made["left_out"] == []
+    floods("run", snapshot=made["snapshot"])
+    client.call("delete_snapshot", snapshot=made["snapshot"])
+    client.call("release", lease=lease)
+
+
+@pytest.mark.parametrize("other_writer", [
+    "os.write(1, b'x\\n')",
+    "libc.write(1, b'x\\n', 2)",
+    "libc.puts(b'x')",
+    "libc.system(b'echo x')",
+    "subprocess.run(['echo', 'x'])",
+    "os.wait() if os.fork() else (print('x'), os._exit(0))",
+    "os.write(child.stdin.fileno(), b'\\n'), child.wait()",
+    "sys.stdout.buffer.write(memoryview(b'x\\n'))",
+    "go.set(), thread.join()",
+])
+def test_another_writers_line_keeps_its_place(client, other_writer):
+    result = run(client, f"""
+child = subprocess.Popen('read line && echo x', shell=True, stdin=subprocess.PIPE)
+go = threading.Event()
+thread = threading.Thread(target=lambda: go.wait() and print('x'), daemon=True)
+thread.start()
+flood()
+{other_writer}
+flood()
+""")
+    assert result["stdout"] == LINES + b"x\n" + LINES
+
+
+def test_a_large_write_keeps_its_place(client):
+    assert run(client, "flood(); print('x' * 9999); flood()")["stdout"] == (
+        LINES + b"x" * 9999 + b"\n" + LINES)
+
+
+@pytest.mark.parametrize("change, ending", [
+    ("print('é€😀')", "é€😀\n".encode()),
+    ("print('\\udcff')", b"\xff\n"),
+    ("sys.stdout.reconfigure(encoding='latin-1', newline='\\r\\n'); print('é')", b"\xe9\r\n"),
+    ("sys.stdout.close(); print('x')", b""),
+])
+def test_text_is_encoded_as_the_stream_says(client, change, ending):
+    result = run(client, f"flood(); {change}")
+    assert (result["stdout"], result["exit_code"]) == (LINES + ending, 0 if ending else 1)
+
+
+@pytest.mark.parametrize("end, signal_number", [
+    ("ctypes.string_at(0)", signal.SIGSEGV),
+    ("os.kill(os.getpid(), 9)", signal.SIGKILL),
+    ("os.kill(os.getpid(), signal.SIGSYS)", signal.SIGSYS),
+    ("os._exit(0)", None),
+])
+def test_what_was_printed_before_a_death_arrives_once(client, end, signal_number):
+    result = run(client, f"flood(); {end}")
+    assert (result["stdout"], result["signal"]) == (LINES, signal_number)
+    lease = client.call("lease", recover=True)["lease"]
+    for mode in ("script", "cell"):
+        code = program(f"{FLOOD}flood(); {end}")
+        assert client.call("exec", lease=lease, code=code, mode=mode)["stdout"] == LINES
+        assert client.call("exec", lease=lease, code="print(1)")["stdout"] == b"1\n"
+    client.call("release", lease=lease)
+
+
+def test_a_kill_in_the_middle_of_a_flood_leaves_no_gap_and_no_repeat(client):
+    for _ in range(3):
+        _, result = reply_once_started(
+            client, "import itertools\nfor n in itertools.count(): print(n)", b"\n2000\n", 100,
+            limits={"output_bytes": 16 << 20, "flood_bytes": 16 << 20})
+        lines = result["stdout"].split(b"\n")[:-1]
+        assert result["status"] == "wall_limit"
+        assert lines == [b"%d" % n for n in range(len(lines))]
+
+
+def test_a_floods_last_line_is_streamed_while_the_code_computes(client):
+    request = client.send("run", code=program(FLOOD + "flood()\nwhile True: pass"), stream=True)
+    client.wait_for_output(request, LINES)
+    client.call("cancel", request=request)
+    assert client.wait(request)["status"] == "cancelled"
+
+
+def test_redirected_output_is_not_the_jobs_even_in_a_crash(client):
+    code = "flood(); os.dup2(os.open('/dev/null', os.O_WRONLY), 1); flood(); ctypes.string_at(0)"
+    assert run(client, code)["stdout"] == LINES
+
+
+@pytest.mark.parametrize("setup", [
+    "signal.signal(signal.SIGALRM, lambda *_: None)",
+    "signal.signal(signal.SIGALRM, lambda *_: None); signal.pthread_sigmask(0, [signal.SIGSYS])",
+    # A handler that blocks every signal, as Go's and Java's do.
+    "libc.sigaction(14, (ctypes.c_long * 19)(ctypes.cast(libc.getppid, ctypes.c_void_p).value, -1),"
+    " None)",
+])
+def test_the_codes_signals_are_undisturbed(client, setup):
+    result = run(client, f"""{setup}
+signal.setitimer(0, 0.0005, 0.0005)
+flood()
+signal.setitimer(0, 0)
+""")
+    assert (result["stdout"], result["exit_code"]) == (LINES, 0)
+
+
+def test_no_handler_or_timer_of_ours_is_to_be_seen_and_the_codes_own_stay(client):
+    result = run(client, """
+def caught():
+    return [line for line in open("/proc/self/status") if line.startswith("SigCgt")]
+before = caught()
+flood()
+assert caught() == before
+heard = []
+for number in (signal.SIGURG, signal.SIGSYS):
+    signal.signal(number, lambda number, _: heard.append(number))
+    flood()
+    signal.raise_signal(number)
+    signal.signal(number, signal.SIG_DFL)
+assert heard == [signal.SIGURG, signal.SIGSYS], heard
+""")
+    assert (result["stdout"], result["stderr"]) == (3 * LINES, b"")
+
+
+def test_a_forged_buffer_is_only_more_output_and_cannot_grow(client):
+    result = run(client, """
+agent = socket.socket(socket.AF_UNIX)
+agent.connect("\\0sandpool-call")
+agent.send(bytes(4) + (29).to_bytes(4, "little"))
+_, [fd], _, _ = socket.recv_fds(agent, 8, 1)
+print(attempt(os.ftruncate, fd, 1 << 20), attempt(os.ftruncate, fd, 0))
+os.pwrite(fd, b"\\xff" * 8 + b"x" * 4088, 0)
+""")
+    assert result["stdout"] == b"EPERM EPERM\n" + b"x" * 4088
