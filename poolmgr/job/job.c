@@ -6,6 +6,7 @@
 #include "poolmgr/job/job_end.h"
 #include "poolmgr/job/reply.h"
 #include "poolmgr/job/setup.h"
+#include "poolmgr/pool/meter.h"
 
 #include <signal.h>
 
@@ -105,9 +106,7 @@ static void end_code(struct job *job, uint64_t wait_status)
 	    (job->verdict.is_given ||
 	     (job->result.signal.set && job->spec.series->lacks_runtime && needs_runtime(job))))
 		send_interrupt(job, INTERRUPT_SWEEP);
-	if (job_spec_collects(&job->spec) ||
-	    (sandbox->fds[SANDBOX_SCRATCH] < 0 && !cgroup_has_guest(&sandbox->cgroup) &&
-	     !sandbox_is_one_process(sandbox)) ||
+	if (job_spec_collects(&job->spec) || meter_needs_finish(sandbox) ||
 	    (job->spec.series && job->result.signal.set)) {
 		size_t mark;
 		struct buf *out = agent_begin_frame(sandbox, FRAME_FINISH, &mark);
@@ -124,7 +123,7 @@ static uint64_t next_tick_ns(const struct job *job, uint64_t used_us, uint64_t n
 {
 	uint64_t delay_ns = min_u64(job->deadline_ns - now_ns, job_tick_ns(job));
 	if (job->phase != JOB_RUNNING || job->verdict.is_given ||
-	    (job->sandbox->cgroup.version == CGROUP_NONE && !sandbox_is_one_process(job->sandbox)))
+	    !meter_of(job->sandbox)->counts_cpu)
 		return delay_ns;
 	uint64_t left_ns =
 		min_u64(limit_of(job, LIMIT_CPU), MAX_LIMIT_MS) * NS_PER_MS - used_us * NS_PER_US;
@@ -168,7 +167,7 @@ static void launch(struct job *job)
 		series->has_new_files = job->kind == JOB_ARGV;
 	}
 	if (series || job->answers > 0 || (sandbox->info.flags & SANDBOX_INNER_LIMITS) ||
-	    cgroup_has_guest(&sandbox->cgroup))
+	    meter_of(sandbox)->counts_idle_cpu)
 		verdict_reset_counter(&job->verdict, CGROUP_CPU_US);
 	if (series && series->request->recover)
 		verdict_watch_memory(&job->verdict);
@@ -200,6 +199,13 @@ static void pass_deadline(struct job *job)
 	}
 }
 
+static void throttle(struct job *job, uint64_t used_us, uint64_t now_ns)
+{
+	uint64_t allowed_ns = (now_ns - job->sent_ns) / 1000 * limit_of(job, LIMIT_CPUS);
+	bool is_ahead = job->phase == JOB_RUNNING && used_us * NS_PER_US > allowed_ns;
+	meter_of(job->sandbox)->set_stopped(job->sandbox, is_ahead);
+}
+
 static void on_timer(void *context)
 {
 	struct job *job = context;
@@ -220,11 +226,7 @@ static void on_timer(void *context)
 		}
 	}
 	if (job_is_throttled(job))
-		sandbox_set_stopped(job->sandbox,
-				    job->phase == JOB_RUNNING &&
-					    used_us * NS_PER_US >
-						    (now_ns - job->sent_ns) / 1000 *
-							    limit_of(job, LIMIT_CPUS));
+		throttle(job, used_us, now_ns);
 	/* Its end is only its own claim: it can hold up the agent's answer, and run on. */
 	if (job->phase == JOB_FINISHING && !job->spec.series && !job->is_sealed &&
 	    now_ns >= wall_end_ns(job) + GRACE_NS) {
@@ -284,7 +286,7 @@ static int take_end(struct job *job, enum side side, struct frame frame)
 	if (is_exit && series)
 		job_series_take_exit(series, frame);
 	uint64_t wait_status = frame_take_number(&frame);
-	uint64_t flags = sandbox_is_one_process(job->sandbox) ? frame_take_number(&frame) : 0;
+	uint64_t flags = meter_of(job->sandbox)->has_done_flags ? frame_take_number(&frame) : 0;
 	if (frame.bad)
 		return -EBADMSG;
 	if (flags & DONE_SCRATCH_FULL)

@@ -3,13 +3,14 @@
 
 #include "poolmgr/job/job_audit.h"
 #include "poolmgr/pool/last_output.h"
+#include "poolmgr/pool/meter.h"
 
 #define TICK_NS (50 * NS_PER_MS)
 #define FAST_TICK_NS (5 * NS_PER_MS)
 
 bool job_is_throttled(const struct job *job)
 {
-	return sandbox_is_one_process(job->sandbox) && job->spec.limits.of[LIMIT_CPUS] < 1000;
+	return meter_of(job->sandbox)->set_stopped && job->spec.limits.of[LIMIT_CPUS] < 1000;
 }
 
 uint64_t job_tick_ns(const struct job *job)
@@ -109,7 +110,7 @@ void job_abandon(struct job *job, const char *reason)
 {
 	if (job->phase == JOB_OVER)
 		return;
-	sandbox_keep_counters(job->sandbox);
+	meter_keep(job->sandbox);
 	sandbox_kill(job->sandbox);
 	if (job->reported_end && job_spec_collects(&job->spec) && !job->has_files)
 		job->result.limits_hit |= 1U << HIT_REPLY;

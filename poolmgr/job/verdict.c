@@ -1,7 +1,7 @@
 /* poolmgr. Trusts the kernel's counters, and nothing that the sandbox says. */
 #include "poolmgr/job/verdict.h"
 
-#include "base/scratch.h"
+#include "poolmgr/pool/meter.h"
 
 #include <signal.h>
 
@@ -12,13 +12,13 @@
 
 void verdict_reset_counter(struct verdict *verdict, enum cgroup_counter counter)
 {
-	(void)sandbox_read_counter(verdict->sandbox, counter, &verdict->before[counter]);
+	(void)meter_read(verdict->sandbox, counter, &verdict->before[counter]);
 }
 
 uint64_t verdict_count(const struct verdict *verdict, enum cgroup_counter counter)
 {
 	uint64_t now = 0;
-	(void)sandbox_read_counter(verdict->sandbox, counter, &now);
+	(void)meter_read(verdict->sandbox, counter, &now);
 	return now - min_u64(now, verdict->before[counter]);
 }
 
@@ -79,8 +79,8 @@ bool verdict_claim_kill(struct verdict *verdict, const struct result *result)
 uint64_t verdict_held_bytes(const struct sandbox *sandbox)
 {
 	uint64_t anonymous = 0, shared = 0;
-	(void)cgroup_read(&sandbox->cgroup, CGROUP_ANON_BYTES, &anonymous);
-	(void)cgroup_read(&sandbox->cgroup, CGROUP_SHARED_BYTES, &shared);
+	(void)meter_read(sandbox, CGROUP_ANON_BYTES, &anonymous);
+	(void)meter_read(sandbox, CGROUP_SHARED_BYTES, &shared);
 	return anonymous + shared;
 }
 
@@ -130,21 +130,19 @@ void verdict_give(struct verdict *verdict, enum status status)
 
 void verdict_prepare(const struct verdict *verdict)
 {
-	const struct sandbox *sandbox = verdict->sandbox;
-	for (enum cgroup_counter counter = 0; counter < CGROUP_COUNTER_COUNT; counter++)
+	for (enum cgroup_counter counter = 0; counter < CGROUP_SCRATCH_BYTES; counter++)
 		(void)verdict_count(verdict, counter);
-	if (sandbox->fds[SANDBOX_SCRATCH] >= 0)
-		(void)scratch_is_full(sandbox->fds[SANDBOX_SCRATCH]);
+	(void)verdict_count(verdict, CGROUP_SCRATCH_IS_FULL);
 }
 
 void verdict_measure(struct verdict *verdict, bool has_run, struct result *result)
 {
 	const struct sandbox *sandbox = verdict->sandbox;
 	uint64_t cpu_us = 0;
-	result->cpu_us.set = sandbox_read_counter(sandbox, CGROUP_CPU_US, &cpu_us) == 0;
+	result->cpu_us.set = meter_read(sandbox, CGROUP_CPU_US, &cpu_us) == 0;
 	result->cpu_us.value = cpu_us - min_u64(cpu_us, verdict->before[CGROUP_CPU_US]);
-	result->memory_peak_bytes.set = sandbox_read_counter(sandbox, CGROUP_PEAK_BYTES,
-							     &result->memory_peak_bytes.value) == 0;
+	result->memory_peak_bytes.set =
+		meter_read(sandbox, CGROUP_PEAK_BYTES, &result->memory_peak_bytes.value) == 0;
 	bool is_victim = has_had_company(verdict) ? verdict_claim_kill(verdict, result)
 						  : count_kills(verdict) > 0;
 	if (is_victim)
@@ -153,11 +151,10 @@ void verdict_measure(struct verdict *verdict, bool has_run, struct result *resul
 		result->limits_hit |= 1U << LIMIT_MEMORY;
 	if (verdict_count(verdict, CGROUP_FORKS_REFUSED) > 0)
 		result->limits_hit |= 1U << LIMIT_PIDS;
-	if (sandbox->fds[SANDBOX_SCRATCH] >= 0 ? scratch_is_full(sandbox->fds[SANDBOX_SCRATCH])
-					       : verdict_count(verdict, CGROUP_SCRATCH_IS_FULL) > 0)
+	if (verdict_count(verdict, CGROUP_SCRATCH_IS_FULL) > 0)
 		result->limits_hit |= 1U << LIMIT_SCRATCH;
 
-	bool by_rlimit = sandbox->cgroup.version == CGROUP_NONE && result->signal.set &&
+	bool by_rlimit = meter_of(sandbox)->has_cpu_rlimit && result->signal.set &&
 			 result->signal.value == SIGXCPU &&
 			 verdict->limits->of[LIMIT_CPU] != LIMIT_NONE;
 	if (by_rlimit || (has_run && verdict_is_over_cpu(verdict, result->cpu_us.value)))

@@ -4,9 +4,9 @@
  */
 #include "poolmgr/methods/lease_admin.h"
 
-#include "base/scratch.h"
 #include "poolmgr/audit/fields.h"
 #include "poolmgr/methods/lease_stored.h"
+#include "poolmgr/pool/meter.h"
 #include "poolmgr/sched/lease_limits.h"
 #include "protocol/pack.h"
 
@@ -71,7 +71,7 @@ static void pack_counter(msgpack_packer *packer, const char *key, const struct s
 			 enum cgroup_counter counter)
 {
 	struct optional count = { 0 };
-	count.set = cgroup_read(&sandbox->cgroup, counter, &count.value) == 0;
+	count.set = meter_read(sandbox, counter, &count.value) == 0;
 	pack_optional(packer, key, count);
 }
 
@@ -82,13 +82,10 @@ static void pack_usage(msgpack_packer *packer, const struct sandbox *sandbox)
 		pack_text(packer, "usage", NULL);
 		return;
 	}
-	struct optional scratch = { 0 };
-	scratch.set = scratch_used_bytes(sandbox->fds[SANDBOX_SCRATCH], &scratch.value) == 0 ||
-		      cgroup_read(&sandbox->cgroup, CGROUP_SCRATCH_BYTES, &scratch.value) == 0;
 	pack_map(packer, "usage", USAGE_KEYS);
 	pack_counter(packer, "cpu_us", sandbox, CGROUP_CPU_US);
 	pack_counter(packer, "memory_peak_bytes", sandbox, CGROUP_PEAK_BYTES);
-	pack_optional(packer, "scratch_bytes", scratch);
+	pack_counter(packer, "scratch_bytes", sandbox, CGROUP_SCRATCH_BYTES);
 }
 
 static void add_entry(struct lease_report *report, const struct lease *lease, bool wants_usage)

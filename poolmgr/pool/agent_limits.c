@@ -3,11 +3,12 @@
 
 #include "base/scratch.h"
 #include "base/share.h"
+#include "poolmgr/pool/meter.h"
 
 static int resize_guest_scratch(const struct sandbox *sandbox, uint64_t bytes)
 {
 	uint64_t used = 0;
-	(void)cgroup_read(&sandbox->cgroup, CGROUP_SCRATCH_LEAST_BYTES, &used);
+	(void)meter_read(sandbox, CGROUP_SCRATCH_LEAST_BYTES, &used);
 	return used > bytes ? -EINVAL
 			    : cgroup_limit_guest(&sandbox->cgroup, GUEST_LIMIT_SCRATCH, bytes);
 }

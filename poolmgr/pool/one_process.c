@@ -45,14 +45,30 @@ static int read_peak_bytes(int status_fd, uint64_t *ret)
 	return 0;
 }
 
-int one_process_read(const struct one_process *process, enum cgroup_counter counter, uint64_t *ret)
+int one_process_read(const struct sandbox *sandbox, enum cgroup_counter counter, uint64_t *ret)
 {
+	if (sandbox->kept_counters & 1U << counter) {
+		*ret = sandbox->counters[counter];
+		return 0;
+	}
+	/* The process made its channel, and its /proc/PID/status has the place of the peak. */
 	if (counter == CGROUP_CPU_US)
-		return read_cpu_us(process->channel_fd, process->pidfd, ret);
-	return counter == CGROUP_PEAK_BYTES ? read_peak_bytes(process->status_fd, ret) : -ENOENT;
+		return read_cpu_us(sandbox->fds[SANDBOX_AGENT], sandbox->fds[SANDBOX_PIDFD], ret);
+	if (counter == CGROUP_PEAK_BYTES)
+		return read_peak_bytes(sandbox->cgroup.fds[CGROUP_MEMORY_PEAK], ret);
+	return -ENOENT;
 }
 
-void one_process_set_stopped(const struct one_process *process, bool stopped)
+void one_process_keep_counters(struct sandbox *sandbox)
 {
-	(void)send_signal(process->pidfd, stopped ? SIGSTOP : SIGCONT);
+	for (enum cgroup_counter counter = 0; counter < CGROUP_COUNTER_COUNT; counter++)
+		if (one_process_read(sandbox, counter, &sandbox->counters[counter]) == 0)
+			sandbox->kept_counters |= 1U << counter;
+}
+
+void one_process_set_stopped(struct sandbox *sandbox, bool stopped)
+{
+	if (stopped != sandbox->is_stopped)
+		(void)send_signal(sandbox->fds[SANDBOX_PIDFD], stopped ? SIGSTOP : SIGCONT);
+	sandbox->is_stopped = stopped;
 }

@@ -4,6 +4,7 @@
 #include "base/backoff.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "poolmgr/pool/meter.h"
 
 #include <strings.h>
 
@@ -244,6 +245,7 @@ static void on_sandbox_ready(struct sandbox *sandbox)
 	struct pool *pool = sandbox->zygote->pool;
 	struct zygote *zygote = sandbox->zygote;
 	uint64_t now_ns = clock_now_ns();
+	(void)meter_read(sandbox, CGROUP_CPU_US, &sandbox->warm_cpu_us);
 	/* One with an image shows nothing of the template. */
 	if (!(sandbox->made_with & MAKE_WITH_IMAGE))
 		note_success(zygote);

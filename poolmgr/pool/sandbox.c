@@ -2,7 +2,6 @@
 #include "poolmgr/pool/sandbox.h"
 
 #include "base/text.h"
-#include "poolmgr/pool/one_process.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -212,7 +211,6 @@ static int take_unleased_frame(struct sandbox *sandbox, enum side side, struct f
 	channels[side].ready = true;
 	if (channels[SIDE_AGENT].ready &&
 	    (channels[SIDE_RUNTIME].ready || (sandbox->made_with & MAKE_WITH_IMAGE))) {
-		(void)sandbox_read_counter(sandbox, CGROUP_CPU_US, &sandbox->warm_cpu_us);
 		sandbox_drain_output(sandbox);
 		set_paused(sandbox, true, false);
 		sandbox->set->handlers->ready(sandbox);
@@ -497,40 +495,6 @@ int sandbox_answer(struct sandbox *sandbox, uint64_t number, bool succeeded, str
 	/* Sent on the next turn, so that a flood of calls costs one write. */
 	event_add(&channel->writable, NULL);
 	return 0;
-}
-
-static struct one_process process_of(const struct sandbox *sandbox)
-{
-	return (struct one_process){ sandbox->fds[SANDBOX_PIDFD], sandbox->fds[SANDBOX_AGENT],
-				     sandbox->cgroup.fds[CGROUP_MEMORY_PEAK] };
-}
-
-int sandbox_read_counter(const struct sandbox *sandbox, enum cgroup_counter counter, uint64_t *ret)
-{
-	if (!sandbox_is_one_process(sandbox))
-		return cgroup_read(&sandbox->cgroup, counter, ret);
-	if (sandbox->kept_counters & 1U << counter) {
-		*ret = sandbox->counters[counter];
-		return 0;
-	}
-	const struct one_process process = process_of(sandbox);
-	return one_process_read(&process, counter, ret);
-}
-
-void sandbox_keep_counters(struct sandbox *sandbox)
-{
-	for (size_t i = 0; sandbox_is_one_process(sandbox) && i < CGROUP_COUNTER_COUNT; i++)
-		if (sandbox_read_counter(sandbox, (enum cgroup_counter)i, &sandbox->counters[i]) ==
-		    0)
-			sandbox->kept_counters |= 1U << i;
-}
-
-void sandbox_set_stopped(struct sandbox *sandbox, bool stopped)
-{
-	const struct one_process process = process_of(sandbox);
-	if (stopped != sandbox->is_stopped)
-		one_process_set_stopped(&process, stopped);
-	sandbox->is_stopped = stopped;
 }
 
 void sandbox_kill(struct sandbox *sandbox)

@@ -149,13 +149,6 @@ struct sandbox *sandbox_find(const struct sandbox_set *set, uint64_t zygote_id, 
 int sandbox_attach(struct sandbox *sandbox, struct control_message *message);
 void sandbox_set_user(struct sandbox *sandbox, const struct sandbox_user *user, void *context);
 
-/* As cgroup_read, also for one that is SANDBOX_ONE_PROCESS. */
-int sandbox_read_counter(const struct sandbox *sandbox, enum cgroup_counter counter, uint64_t *ret);
-/* Before a kill: such a one's counters end with it, as a cgroup's do not. */
-void sandbox_keep_counters(struct sandbox *sandbox);
-/* Only for such a one. */
-void sandbox_set_stopped(struct sandbox *sandbox, bool stopped);
-
 /* SIGKILL to all its processes. Its pipes and counters can still be read. */
 void sandbox_kill(struct sandbox *sandbox);
 /*

@@ -5,6 +5,7 @@
 #include "poolmgr/sched/copy.h"
 
 #include "poolmgr/pool/agent_limits.h"
+#include "poolmgr/pool/meter.h"
 #include "poolmgr/snapshot/tree_cache.h"
 #include "settings/limit_text.h"
 
@@ -47,7 +48,7 @@ static void fail(struct copy *copy)
 {
 	uint64_t kills = 0;
 	if (copy->sandbox)
-		(void)cgroup_read(&copy->sandbox->cgroup, CGROUP_OOM_KILLS, &kills);
+		(void)meter_read(copy->sandbox, CGROUP_OOM_KILLS, &kills);
 	if (kills > 0)
 		explain_memory(copy, &copy->failure);
 	release_all(copy);
@@ -89,7 +90,7 @@ static uint64_t used_us(const struct copy *copy)
 	uint64_t total = 0;
 	if (!copy->sandbox)
 		return 0;
-	(void)cgroup_read(&copy->sandbox->cgroup, CGROUP_CPU_US, &total);
+	(void)meter_read(copy->sandbox, CGROUP_CPU_US, &total);
 	return total - min_u64(total, copy->sandbox->warm_cpu_us);
 }
 
@@ -131,7 +132,7 @@ static void on_tick(void *context)
 static void restart_clocks(struct copy *copy)
 {
 	copy->since_ns = clock_now_ns();
-	(void)cgroup_read(&copy->sandbox->cgroup, CGROUP_CPU_US, &copy->sandbox->warm_cpu_us);
+	(void)meter_read(copy->sandbox, CGROUP_CPU_US, &copy->sandbox->warm_cpu_us);
 }
 
 static void check_runtime(struct copy *copy)

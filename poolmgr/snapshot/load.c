@@ -1,6 +1,7 @@
 /* poolmgr. Passes a snapshot's parts from the store to a sandbox, and believes nothing it says. */
 #include "poolmgr/snapshot/load.h"
 
+#include "poolmgr/pool/meter.h"
 #include "poolmgr/snapshot/claims.h"
 #include "poolmgr/snapshot/store_link.h"
 
@@ -116,7 +117,7 @@ static void explain(struct loading *loading, int error, struct span claim)
 	struct rpc_error *why = &loading->error;
 	uint64_t oom_kills = 0;
 	claims_clean(claim.size > 0 ? claim : span_of(strerror(-error)), text);
-	(void)cgroup_read(&loading->sandbox->cgroup, CGROUP_OOM_KILLS, &oom_kills);
+	(void)meter_read(loading->sandbox, CGROUP_OOM_KILLS, &oom_kills);
 	if (error == -ENOMEM || oom_kills > 0)
 		rpc_error_set(why, ERROR_OVER_LIMIT,
 			      "the snapshot does not fit in the sandbox's memory: raise "
