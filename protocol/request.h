@@ -11,6 +11,8 @@
 #include "protocol/tier.h"
 #include "protocol/wire.h"
 
+#define REQUEST_NEEDS_PROGRAM "a job needs exactly one of \"code\" and \"argv\""
+
 enum {
 	REQUEST_MAX_PATH_BYTES = 4095,
 	REQUEST_MAX_FILES = 16384,

@@ -322,7 +322,7 @@ int request_parse(const struct wire_message *message, struct request *ret, struc
 		return BAD(why, "\"files_only\" needs \"snapshot\"");
 	/* Whether a new sandbox needs either is for its pool to say. */
 	if ((method & JOBS) && !ret->code.data == !ret->argv && (ret->argv || !(method & TAKERS)))
-		return BAD(why, "a job needs exactly one of \"code\" and \"argv\"");
+		return BAD(why, REQUEST_NEEDS_PROGRAM);
 	if (method & IN_PIECES)
 		return check_piece(ret, why);
 	if (!ret->upload.name.data &&

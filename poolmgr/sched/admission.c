@@ -19,6 +19,13 @@ static int refuse_pool(const struct pools *pools, const struct call *call, struc
 			     QUOTED(call->request.pool), names.size ? names.data : "none");
 }
 
+/* Only a pool whose module is the program can do without. */
+static bool lacks_program(const struct request *request, const struct pool_settings *pool)
+{
+	return request->method != METHOD_LEASE && pool->runtime != RUNTIME_WASI &&
+	       !request->code.data && !request->argv;
+}
+
 static int check_policy(const struct call *call, const struct request *request,
 			const struct pool *pool, struct rpc_error *why)
 {
@@ -35,6 +42,8 @@ static int check_policy(const struct call *call, const struct request *request,
 			"accepts: name another pool",
 			pool->settings.name, isolation_name(tier),
 			suits_tenant ? "request" : "tenant");
+	if (lacks_program(request, &pool->settings))
+		return rpc_error_set(why, ERROR_BAD_REQUEST, REQUEST_NEEDS_PROGRAM);
 	int rc = wasm_terms_check(request, &pool->settings, why);
 	return rc < 0 ? rc : network_check(request, &pool->settings, tenant, why);
 }

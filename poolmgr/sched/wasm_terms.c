@@ -8,9 +8,6 @@ int wasm_terms_check(const struct request *request, const struct pool_settings *
 {
 	bool is_lease = request->method == METHOD_LEASE;
 	bool is_command = pool->runtime == RUNTIME_WASI;
-	if (!is_lease && !is_command && !request->code.data && !request->argv)
-		return rpc_error_set(why, ERROR_BAD_REQUEST,
-				     "a job needs exactly one of \"code\" and \"argv\"");
 	if (pool->isolation != ISOLATION_WASM)
 		return 0;
 

@@ -1,4 +1,4 @@
-/* poolmgr. Pure. What a request may leave out in the wasm tier, and what it cannot have there. */
+/* poolmgr. Pure. What a request cannot have in the wasm tier. */
 #pragma once
 
 #include "protocol/request.h"
