@@ -9,7 +9,7 @@
 #include "base/jail.h"
 #include "base/text.h"
 #include "zygote/confine.h"
-#include "zygote/filter.h"
+#include "zygote/guest_plan.h"
 #include "zygote/report.h"
 #include "zygote/sandbox_cgroup.h"
 #include "zygote/wasm/glue.h"
@@ -66,6 +66,7 @@ static const char *const c_flags[] = {
 
 struct compilation {
 	const struct zygote_pool *pool;
+	const struct guest_plan *plan; /* for its filters */
 	uint64_t memory_bytes;
 	int log_fd, native_fd;
 };
@@ -149,15 +150,7 @@ static int take_uid(void *state)
 
 static int load_filters(void *state)
 {
-	const struct compilation *compilation = state;
-	int rc = 0;
-	for (enum filter filter = FILTER_ALLOWLIST; rc == 0 && filter <= FILTER_LOCK; filter++) {
-		AUTO_BUF struct buf program = { 0 };
-		rc = filter_compile(filter, &compilation->pool->launch.pool, &program);
-		if (rc == 0)
-			rc = confine_load_filter(buf_span(&program));
-	}
-	return rc;
+	return guest_plan_load_filters(((const struct compilation *)state)->plan);
 }
 
 static const struct confine_step steps[] = {
@@ -340,9 +333,11 @@ void compile_module(const struct zygote_pool *pool, struct span module, uint64_t
 	AUTO_CLOSE int log_fd = require(or_errno(memfd_create("log", MFD_CLOEXEC)), "make a file");
 	AUTO_CLOSE int native_fd =
 		require(or_errno(memfd_create("native", MFD_CLOEXEC)), "make a file");
+	static struct guest_plan plan;
+	guest_plan_make(settings, &plan);
 	struct compilation compilation = {
-		pool, max_u64(settings->ceiling.of[LIMIT_MEMORY], LEAST_MEMORY_BYTES), log_fd,
-		native_fd
+		pool, &plan, max_u64(settings->ceiling.of[LIMIT_MEMORY], LEAST_MEMORY_BYTES),
+		log_fd, native_fd
 	};
 	pid_t child =
 		require(confine_clone(CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWNET),
