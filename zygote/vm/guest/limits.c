@@ -92,13 +92,17 @@ int limits_set(struct guest_limits *limits, enum guest_limit_kind kind, uint64_t
 	return rc < 0 || kind == GUEST_LIMIT_PIDS ? rc : keep_back(limits, value);
 }
 
-/* The number after `key` in a cgroup's file. */
+/* The number after `key`, or 0. */
+static uint64_t find_number(const char *text, const char *key)
+{
+	const char *found = strstr(text, key);
+	return found ? strtoull(found + strlen(key), NULL, 10) : 0;
+}
+
 static uint64_t read_number(const char *path, const char *key)
 {
 	AUTO_BUF struct buf text = { 0 };
-	const char *found =
-		io_read_file(AT_FDCWD, path, MIB, &text) < 0 ? NULL : strstr(text.data, key);
-	return found ? strtoull(found + strlen(key), NULL, 10) : 0;
+	return io_read_file(AT_FDCWD, path, MIB, &text) < 0 ? 0 : find_number(text.data, key);
 }
 
 /* Threads that `preload` has left must not run on until the copy has entropy of its own. */
@@ -124,10 +128,12 @@ int limits_thaw(void)
  */
 void limits_end_thrashing(struct guest_limits *limits)
 {
-	static const char stat[] = SANDBOX_CGROUP_DIR "/memory.stat";
-	uint64_t cache =
-		read_number(stat, "\ninactive_file ") + read_number(stat, "\nactive_file ");
-	uint64_t refaults = read_number(stat, "\nworkingset_refault_file ");
+	AUTO_BUF struct buf stat = { 0 };
+	if (io_read_file(AT_FDCWD, SANDBOX_CGROUP_DIR "/memory.stat", MIB, &stat) < 0)
+		return;
+	uint64_t cache = find_number(stat.data, "\ninactive_file ") +
+			 find_number(stat.data, "\nactive_file ");
+	uint64_t refaults = find_number(stat.data, "\nworkingset_refault_file ");
 	if (cache < LEAST_CACHE_BYTES && refaults - limits->calm_refaults < MOST_REFAULTS)
 		return;
 	limits->calm_refaults = refaults;
