@@ -130,6 +130,14 @@ enum {
 	SANDBOX_ONE_PROCESS = 1024,
 };
 
+/*
+ * A message of this one byte, on CGROUP_GUEST_LIMITS, has a virtual machine's relay drop what is on
+ * its way to a runtime that has ended.
+ */
+enum {
+	RELAY_DROP_JOBS = 1
+};
+
 /* All that poolmgr knows of a tier. */
 struct sandbox_info {
 	uint32_t present; /* a bit for each enum sandbox_fd */

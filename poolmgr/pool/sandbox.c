@@ -384,7 +384,9 @@ void sandbox_forget_runtime(struct sandbox *sandbox)
 	buf_free(&channel->out);
 	channel->skip = 0;
 	channel->ready = false;
-	(void)cgroup_limit_guest(&sandbox->cgroup, GUEST_DROP_JOBS, 0);
+	if (cgroup_has_guest(&sandbox->cgroup))
+		(void)send(sandbox->cgroup.fds[CGROUP_GUEST_LIMITS], &(char){ RELAY_DROP_JOBS }, 1,
+			   MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void sandbox_trim_buffers(struct sandbox *sandbox)

@@ -46,6 +46,7 @@ enum packet_type {
 	PACKET_RESUME, /* on each port: entropy #hurry. A restored machine is a sandbox from here on
 			*/
 	PACKET_LIMIT,  /* #guest_limit_kind #value */
+	PACKET_DROP_JOBS, /* see RELAY_DROP_JOBS */
 
 	/* Up. */
 	PACKET_COUNTS, /* (#cgroup_counter #value)... */

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/share.h"
+#include "protocol/control.h"
 
 #include <sys/ioctl.h>
 #include <sys/random.h>
@@ -117,19 +118,35 @@ int relay_resume(struct relay *relay, bool hurry)
 	return give_entropy(relay, PACKET_RESUME, hurry);
 }
 
-static int pass_limits(struct relay *relay)
+static void drop_jobs(struct relay *relay)
 {
-	struct guest_limit limit;
+	char unread[4 * KIB];
+	while (read(relay->channel.lanes[GUEST_RUNTIME].fd, unread, sizeof unread) > 0)
+		continue;
+	link_send_numbers(&relay->channel, PACKET_DROP_JOBS, NULL, 0);
+}
+
+static void pass_limit(struct relay *relay, struct guest_limit limit)
+{
+	CHECK(limit.kind < GUEST_LIMIT_COUNT);
+	uint64_t numbers[] = { limit.kind, left_of(limit.value, relay->hosts_share[limit.kind]) };
+	link_send_numbers(&relay->channel, PACKET_LIMIT, numbers, ARRAY_LEN(numbers));
+}
+
+static int pass_orders(struct relay *relay)
+{
+	union {
+		char command;
+		struct guest_limit limit;
+	} order;
 	ssize_t size;
-	while ((size = recv(relay->limits_fd, &limit, sizeof limit, MSG_DONTWAIT)) > 0) {
-		CHECK(size == sizeof limit && limit.kind < GUEST_LIMIT_COUNT);
-		char unread[4 * KIB];
-		while (limit.kind == GUEST_DROP_JOBS &&
-		       read(relay->channel.lanes[GUEST_RUNTIME].fd, unread, sizeof unread) > 0)
-			continue;
-		uint64_t numbers[] = { limit.kind,
-				       left_of(limit.value, relay->hosts_share[limit.kind]) };
-		link_send_numbers(&relay->channel, PACKET_LIMIT, numbers, ARRAY_LEN(numbers));
+	while ((size = recv(relay->limits_fd, &order, sizeof order, MSG_DONTWAIT)) > 0) {
+		CHECK(size == sizeof order.limit ||
+		      (size == 1 && order.command == RELAY_DROP_JOBS));
+		if (size == 1)
+			drop_jobs(relay);
+		else
+			pass_limit(relay, order.limit);
 	}
 	return size == 0 ? -EPIPE : errno == EAGAIN ? 0 : -errno;
 }
@@ -141,7 +158,7 @@ static int pass_lane(struct relay *relay, enum guest_fd which)
 	/* Limits go ahead of the bytes that were sent after them: look, pass those, and then read.
 	 */
 	(void)ioctl(relay->channel.lanes[which].fd, FIONREAD, &waiting);
-	int rc = pass_limits(relay);
+	int rc = pass_orders(relay);
 	ssize_t size = link_read_lane(&relay->channel, which, piece, max_u64((uint64_t)waiting, 1));
 	if (rc < 0 || size <= 0)
 		return size == 0 ? -EPIPE : rc;
@@ -171,7 +188,7 @@ static int take_turn(struct relay *relay)
 	if (rc == 0)
 		rc = link_receive(&relay->root, watched + ROOT_WATCHES);
 	if (rc == 0 && watched[LIMITS_WATCH].revents)
-		rc = pass_limits(relay);
+		rc = pass_orders(relay);
 	for (size_t i = 0; rc == 0 && i < ARRAY_LEN(order); i++)
 		if (watched[order[i]].revents & ~POLLOUT)
 			rc = pass_lane(relay, order[i]);

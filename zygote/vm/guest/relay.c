@@ -132,12 +132,8 @@ static int resume(struct relay *relay, char hurry)
 
 static int take_limit(struct relay *relay, struct frame packet)
 {
-	uint64_t kind = frame_take_number(&packet);
-	if (kind != GUEST_DROP_JOBS)
-		return limits_set(&relay->limits, (enum guest_limit_kind)kind,
-				  frame_take_number(&packet));
-	link_discard(&relay->link, GUEST_RUNTIME);
-	return 0;
+	enum guest_limit_kind kind = (enum guest_limit_kind)frame_take_number(&packet);
+	return limits_set(&relay->limits, kind, frame_take_number(&packet));
 }
 
 static int set_clock(uint64_t ns)
@@ -151,6 +147,10 @@ static int take_packet(struct link *link, struct frame packet)
 	struct relay *relay = CONTAINER_OF(link, struct relay, link);
 	if (packet.type == PACKET_LIMIT)
 		return take_limit(relay, packet);
+	if (packet.type == PACKET_DROP_JOBS) {
+		link_discard(link, GUEST_RUNTIME);
+		return 0;
+	}
 	if (packet.type == PACKET_CLOCK)
 		return set_clock(frame_take_number(&packet) * NS_PER_US);
 	if (packet.type == PACKET_PARK) {
