@@ -12,7 +12,6 @@
 #define PLACE_BYTES (4 * KIB)
 /* The clock may be set, so no wait is trusted for longer. */
 #define MAX_EXPIRY_WAIT_US UINT64_C(10000000)
-#define RETRY_NS (2 * NS_PER_S)
 enum {
 	EXPIRIES_PER_TURN = 256
 };
@@ -111,148 +110,6 @@ int snapshot_charge_cache(struct snapshot *snapshot, uint64_t bytes, struct rpc_
 	return rc;
 }
 
-/* The disk follows the catalog: one change at a time for each snapshot, until it has worked. */
-struct snapshot_change {
-	struct store_op op;
-	struct snapshot *snapshot;
-	uint64_t version;
-	bool has_failed;
-	struct timer retry;
-};
-
-static bool is_wanted(const struct snapshot *snapshot)
-{
-	return snapshot->is_listed || snapshot->damage;
-}
-
-/* STORE_VERB_COUNT if the disk is as it should be. */
-static enum store_verb next_verb(const struct snapshot *snapshot)
-{
-	if (snapshot->is_saving)
-		return STORE_VERB_COUNT;
-	if (is_wanted(snapshot))
-		return snapshot->version > snapshot->stored_version ? STORE_REWRITE
-								    : STORE_VERB_COUNT;
-	if (snapshot->holds == 0 && snapshot->has_folder)
-		return STORE_REMOVE;
-	/* With no manifest left this does nothing, but answers a wait in its turn. */
-	return snapshot->has_manifest || !LIST_EMPTY(&snapshot->waits) ? STORE_UNLIST
-								       : STORE_VERB_COUNT;
-}
-
-static void end_waits(struct snapshot *snapshot, uint64_t version, const struct rpc_error *why)
-{
-	for (struct snapshot_wait *wait = LIST_FIRST(&snapshot->waits); wait;) {
-		if (wait->version > version) {
-			wait = LIST_NEXT(wait, next);
-			continue;
-		}
-		snapshot_wait_cancel(wait);
-		wait->done(wait, why);
-		wait = LIST_FIRST(&snapshot->waits);
-	}
-}
-
-static void on_change_connected(struct store_op *op, const struct store_reply *reply)
-{
-	struct snapshot_change *change = CONTAINER_OF(op, struct snapshot_change, op);
-	AUTO_BUF struct buf bytes = { 0 };
-	(void)reply;
-	if (is_wanted(change->snapshot)) /* A rewrite does not stand for a deletion. */
-		change->version = change->snapshot->version;
-	manifest_pack(&bytes, &change->snapshot->manifest);
-	if (bytes.failed || store_op_send_frame(op, STORE_FRAME_MANIFEST, buf_span(&bytes)) < 0)
-		store_op_abandon(op);
-}
-
-/* Returns false if there is nothing to do. */
-static bool choose_change(struct snapshot_change *change)
-{
-	const struct snapshot *snapshot = change->snapshot;
-	struct store_request *request = &change->op.request;
-	request->verb = next_verb(snapshot);
-	request->flags = snapshot->has_manifest ? STORE_DURABLE : 0;
-	memcpy(request->id, snapshot->manifest.id, sizeof request->id);
-	memcpy(request->parts, snapshot->parts, sizeof request->parts);
-	change->version = snapshot->version;
-	return request->verb != STORE_VERB_COUNT;
-}
-
-/* The caller that deletes it may release it in the same turn, and then all goes at once. */
-static bool prepare_change(struct store_op *op)
-{
-	struct snapshot_change *change = CONTAINER_OF(op, struct snapshot_change, op);
-	uint32_t verb = op->request.verb;
-	if (!choose_change(change))
-		op->request.verb = verb;
-	return true;
-}
-
-static void go_on(void *context)
-{
-	struct snapshot_change *change = context;
-	struct snapshot *snapshot = change->snapshot;
-	timer_stop(&change->retry);
-	if (choose_change(change)) {
-		snapshot->set->changes += !change->has_failed;
-		store_op_start(&snapshot->set->ops, &change->op);
-		return;
-	}
-	snapshot->change = NULL;
-	free(change);
-	if (!is_wanted(snapshot) && snapshot->holds == 0)
-		snapshot_free(snapshot);
-}
-
-static void on_change_finished(struct store_op *op, const struct store_reply *reply, int fds[2])
-{
-	struct snapshot_change *change = CONTAINER_OF(op, struct snapshot_change, op);
-	struct snapshot *snapshot = change->snapshot;
-	struct rpc_error why;
-	(void)fds;
-	snapshot->set->changes -= !change->has_failed;
-	if (reply->error == 0) {
-		snapshot->stored_version = change->version;
-		snapshot->has_manifest &= op->request.verb == STORE_REWRITE;
-		snapshot->has_folder &= op->request.verb != STORE_REMOVE;
-		change->has_failed = false;
-		end_waits(snapshot, change->version, NULL);
-	} else if (reply->error == -ECONNRESET && !change->has_failed) {
-		change->has_failed =
-			true; /* The next store has one more try before anyone is told. */
-	} else {
-		store_op_explain(op, reply, &why);
-		if (!change->has_failed)
-			log_warning("%s is not yet %s: %s", snapshot->manifest.id,
-				    is_wanted(snapshot) ? "updated" : "removed", why.message);
-		change->has_failed = true;
-		end_waits(snapshot, change->version, &why);
-		timer_start(&change->retry, RETRY_NS);
-		return;
-	}
-	go_on(change);
-}
-
-/* May free an unlisted snapshot that nobody holds. */
-static void update_disk(struct snapshot *snapshot)
-{
-	static const struct store_op_handlers handlers = { .prepare = prepare_change,
-							   .connected = on_change_connected,
-							   .finished = on_change_finished };
-	struct snapshot_change *change = snapshot->change;
-	if (change) {
-		if (event_pending(&change->retry.event, EV_TIMEOUT, NULL))
-			timer_start(&change->retry, 0);
-		return;
-	}
-	change = snapshot->change = malloc(sizeof *change);
-	CHECK(change); /* A deletion that is forgotten would come back. */
-	*change = (struct snapshot_change){ { &handlers, .lane = &snapshot->account->lane },
-					    .snapshot = snapshot };
-	timer_init(&change->retry, snapshot->set->loop->base, go_on, change);
-	go_on(change);
-}
-
 static void note_change(struct snapshot *snapshot, struct snapshot_wait *wait)
 {
 	snapshot->version++;
@@ -263,24 +120,17 @@ static void note_change(struct snapshot *snapshot, struct snapshot_wait *wait)
 		LIST_INSERT_HEAD(&snapshot->waits, wait, next);
 	}
 	snapshot->set->only_held -= snapshot->is_only_held;
-	snapshot->is_only_held = !is_wanted(snapshot) && snapshot->holds > 0;
+	snapshot->is_only_held = !snapshot_is_wanted(snapshot) && snapshot->holds > 0;
 	snapshot->set->only_held += snapshot->is_only_held;
-	if (!is_wanted(snapshot) && snapshot->holds == 0)
+	if (!snapshot_is_wanted(snapshot) && snapshot->holds == 0)
 		budget_charge(&snapshot->set->budget, snapshot->account, &snapshot->charged,
 			      (struct snapshot_cost){ 0 });
-	update_disk(snapshot);
+	catalog_disk_update(snapshot, snapshot_free);
 }
 
 void snapshot_await(struct snapshot *snapshot, struct snapshot_wait *wait)
 {
 	note_change(snapshot, wait);
-}
-
-void snapshot_wait_cancel(struct snapshot_wait *wait)
-{
-	if (wait->snapshot)
-		LIST_REMOVE(wait, next);
-	wait->snapshot = NULL;
 }
 
 static void tell_listed(struct snapshot *snapshot)
@@ -361,7 +211,7 @@ void snapshot_release(struct snapshot *snapshot)
 		return;
 	CHECK(snapshot->holds > 0);
 	if (--snapshot->holds == 0 &&
-	    (!is_wanted(snapshot) || snapshot->manifest.kind == SNAPSHOT_BUILD))
+	    (!snapshot_is_wanted(snapshot) || snapshot->manifest.kind == SNAPSHOT_BUILD))
 		snapshot_delete(snapshot, NULL);
 }
 
