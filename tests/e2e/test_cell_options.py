@@ -126,3 +126,12 @@ def test_a_form_that_is_too_large_is_named(run):
     result = run("display({'text/plain': 'a', 'a/b': 'x' * (33 << 20)}, raw=True)", None)
     assert result["displays"] == [{"text/plain": "a"}]
     assert b"a/b was left out" in result["stderr"]
+
+
+@pytest.mark.parametrize("excess", [0, 1])
+def test_a_repr_that_is_cut_is_named(run, excess):
+    result = run(f"text = 'x' * ((4 << 20) - 2 + {excess}); display(text); text", None)
+    for forms in (result["value"], *result["displays"]):
+        assert len(forms["text/plain"]) == 4 << 20
+    assert result["stderr"].count(b"text/plain was cut: it has 4194305 characters") == 2 * excess
+    assert bool(result["stderr"]) == bool(excess)

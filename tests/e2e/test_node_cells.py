@@ -136,3 +136,20 @@ def test_typescript_runs_or_says_what_it_needs(shared):
         skip_unavailable("needs Node.js 22.13 to strip types")
     result = shared.ok(TYPED)
     assert (result["value"], result["stderr"]) == ({"text/plain": "3"}, b"")
+
+
+@pytest.mark.parametrize("excess", [0, 1])
+def test_a_value_that_is_cut_is_named(shared, excess):
+    result = shared.ok("var long = { [Symbol.for('nodejs.util.inspect.custom')]: () => "
+                       f"'x'.repeat(2 ** 20 + {excess}) }}; display(long); long")
+    for forms in (result["value"], *result["displays"]):
+        assert len(forms["text/plain"]) == 1 << 20
+    assert result["stderr"].count(b"text/plain was cut: it has 1048577 characters") == 2 * excess
+    assert bool(result["stderr"]) == bool(excess)
+
+
+@pytest.mark.parametrize("thrown", ["new Error(text)", "text"])
+def test_a_long_error_says_how_much_is_left_out(shared, thrown):
+    result = shared.exec(f"var text = 'x'.repeat(2 ** 20 + 4) + 'end'; throw {thrown}")
+    message = result["exception"]["message"]
+    assert f"[{2 ** 19 + 7} characters left out]" in message and message.endswith("end")

@@ -1,5 +1,6 @@
 // Loaded by a sandbox's Node.js, which is confined. Writes the frames of protocol/channel.h.
 'use strict';
+const process = require('process'); // since a cell may declare the name
 const { readSync, writeSync } = require('fs');
 const { inspect, types } = require('util');
 const { FRAME_DONE, FRAME_SYNC, RUNTIME_CHANNEL_FD } = require('./constants.js');
@@ -57,10 +58,10 @@ function sendDone(exitCode) {
 }
 
 /** Any value as text, even one whose own way of showing itself throws. */
-function show(value) {
+function textOf(value) {
   for (const customInspect of [true, false]) {
     try {
-      return inspect(value, { customInspect }).slice(0, MAX_TEXT_LENGTH);
+      return inspect(value, { customInspect });
     } catch {
       continue;
     }
@@ -68,17 +69,35 @@ function show(value) {
   return `[${typeof value}]`;
 }
 
+/** The text/plain of a value or a display. Standard error says if it was cut. */
+function show(value) {
+  const text = textOf(value);
+  if (text.length > MAX_TEXT_LENGTH) {
+    process.stderr.write(`text/plain was cut: it has ${text.length} characters, and a value may ` +
+      `have ${MAX_TEXT_LENGTH}. Write the rest to a file\n`);
+  }
+  return text.slice(0, MAX_TEXT_LENGTH);
+}
+
+/** Keeps both ends, in less than the daemon takes of an error's field. */
+function shorten(text) {
+  if (text.length <= MAX_TEXT_LENGTH) return text;
+  const end = MAX_TEXT_LENGTH / 4;
+  const note = `[${text.length - 2 * end} characters left out]`;
+  return [text.slice(0, end), note, text.slice(-end)].join('\n');
+}
+
 /** The name, message and stack of whatever was thrown. */
 function describe(thrown) {
   try {
     if (types.isNativeError(thrown) || thrown instanceof Error) {
       const { name, message, stack = `${name}: ${message}` } = thrown;
-      return [name, message, stack].map((text) => String(text).slice(0, MAX_TEXT_LENGTH));
+      return [name, message, stack].map((text) => shorten(String(text)));
     }
   } catch {
     return ['Error', '', 'Uncaught error that cannot be read'];
   }
-  const text = typeof thrown === 'string' ? thrown.slice(0, MAX_TEXT_LENGTH) : show(thrown);
+  const text = shorten(typeof thrown === 'string' ? thrown : textOf(thrown));
   return ['Error', text, `Uncaught ${text}`];
 }
 

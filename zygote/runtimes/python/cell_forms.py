@@ -20,15 +20,20 @@ _METHODS = {
 _PLAIN_TYPES = frozenset({int, float, bool, str, bytes, list, tuple, dict, set})
 # For all of one object, so that they fit in a frame.
 _MAX_FORMS_BYTES = 32 << 20
+_MAX_REPR_LENGTH = _MAX_FORMS_BYTES // 8
 _LINE_LENGTH = 79
 _MAX_LAID_OUT_LENGTH = 20000  # Jupyter would cut a longer one short, and it would take a while.
 
 
 def text_of(value: object) -> str:
     try:
-        return repr(value)[:_MAX_FORMS_BYTES // 8]
+        text = repr(value)
     except Exception as error:
         return f"{object.__repr__(value)[:-1]}, whose repr raised {type(error).__name__}>"
+    if len(text) > _MAX_REPR_LENGTH:
+        print(f"text/plain was cut: it has {len(text)} characters, and a repr may have "
+              f"{_MAX_REPR_LENGTH}. Write the rest to a file", file=sys.stderr)
+    return text[:_MAX_REPR_LENGTH]
 
 
 def _laid_out(value: object) -> str:
