@@ -1,7 +1,10 @@
 /* Pools and their zygotes, under an injected clock. */
 #include "tests/unit/rig/rig.h"
 
+#include "base/text.h"
+
 #define POOL "[pool.python]\nwarm = 3\nmax = 5\n"
+#define VM_POOL POOL "isolation = vm\n"
 
 static uint64_t ready(struct rig *rig)
 {
@@ -115,6 +118,36 @@ static void a_reload_replaces_only_a_pool_that_differs_and_spares_its_jobs(void 
 	assert_outcome(client, id, "exited");
 }
 
+/* Whether a job runs in a sandbox from before the reload, while no new zygote comes up. */
+static bool old_machine_serves(struct rig *rig, const char *ceilings)
+{
+	char settings[256];
+	rig_configure(rig, VM_POOL "memory_max = 1G\ncpus_max = 2\n");
+	rig_pass_ms(rig, 100);
+	assert_int_equal(ready(rig), 3);
+	rig->host.zygotes_hang = true;
+	(void)text_format(settings, sizeof settings, VM_POOL "%s", ceilings);
+	rig_configure(rig, settings);
+	struct rig_client *client = rig_connect(rig, 0);
+	return strcmp(rig_outcome(client, rig_call(client, "run", "{'code': 'quick'}")),
+		      "exited") == 0;
+}
+
+static void a_reload_that_raises_memory_max_discards_the_machines(void **state)
+{
+	assert_false(old_machine_serves(*state, "memory_max = 2G\ncpus_max = 2\n"));
+}
+
+static void a_reload_that_raises_cpus_max_discards_the_machines(void **state)
+{
+	assert_false(old_machine_serves(*state, "memory_max = 1G\ncpus_max = 3\n"));
+}
+
+static void a_reload_that_lowers_the_ceilings_uses_the_machines_up(void **state)
+{
+	assert_true(old_machine_serves(*state, "memory_max = 512M\ncpus_max = 1\n"));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -125,6 +158,9 @@ int main(void)
 		RIG_TEST(a_zygote_whose_sandboxes_fail_is_replaced),
 		RIG_TEST(an_old_template_serves_until_its_successor_works),
 		RIG_TEST(a_reload_replaces_only_a_pool_that_differs_and_spares_its_jobs),
+		RIG_TEST(a_reload_that_raises_memory_max_discards_the_machines),
+		RIG_TEST(a_reload_that_raises_cpus_max_discards_the_machines),
+		RIG_TEST(a_reload_that_lowers_the_ceilings_uses_the_machines_up),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

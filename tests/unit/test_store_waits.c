@@ -2,6 +2,7 @@
 #include "tests/unit/rig/rig.h"
 
 #include "base/text.h"
+#include "poolmgr/methods/lease_turns.h"
 
 #include <fcntl.h>
 
@@ -196,6 +197,28 @@ static void a_tree_is_dropped_only_if_that_lets_the_save_fit(void **state)
 	}
 }
 
+/* Other hosts are told of them as paused, and so wait for them instead of calling them lost. */
+static void a_draining_host_counts_the_leases_that_it_has_yet_to_pause(void **state)
+{
+	struct rig *rig = *state;
+	const struct leases *leases = &rig->dispatcher.leases;
+	struct rig_client *client = start_paused(rig);
+	assert_outcome(client, rig_call(client, "lease", "{'detach': true}"), "ok");
+	assert_outcome(client, rig_call(client, "lease", "{'detach': false}"), "ok");
+	assert_int_equal(leases_count_to_pause(leases), 0);
+
+	rig->store.hangs = true;
+	dispatcher_drain(&rig->dispatcher);
+	rig_pass_ms(rig, 10);
+	assert_int_equal(leases_count_to_pause(leases), 1);
+	assert_int_equal(snapshots_totals(&rig->snapshots, NULL).paused, 1);
+
+	rig->store.hangs = false;
+	rig_pass_ms(rig, 10);
+	assert_int_equal(leases_count_to_pause(leases), 0);
+	assert_int_equal(snapshots_totals(&rig->snapshots, NULL).paused, 2);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -209,6 +232,7 @@ int main(void)
 		RIG_TEST(a_snapshot_is_in_the_trail_before_it_takes_a_name),
 		RIG_TEST(a_snapshot_that_the_trail_refuses_leaves_the_name_where_it_was),
 		RIG_TEST(a_tree_is_dropped_only_if_that_lets_the_save_fit),
+		RIG_TEST(a_draining_host_counts_the_leases_that_it_has_yet_to_pause),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
