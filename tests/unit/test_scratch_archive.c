@@ -2,6 +2,7 @@
 #include "base/folder.h"
 #include "base/io.h"
 #include "base/scratch_unpack.h"
+#include "tests/unit/archive_in_memory.h"
 #include "zygote/files/scratch_pack.h"
 
 #include <archive.h>
@@ -19,21 +20,6 @@ enum {
 
 static char place[] = "/tmp/sandpool-test-XXXXXX";
 static struct tree_error why;
-
-static int append(void *archive, struct span bytes)
-{
-	buf_append(archive, bytes.data, bytes.size);
-	return 0;
-}
-
-/* In pieces that fall anywhere in a block. */
-static int lend(void *context, struct span *ret)
-{
-	struct span *rest = context;
-	*ret = (struct span){ rest->data, min_u64(rest->size, 700) };
-	*rest = (struct span){ rest->data + ret->size, rest->size - ret->size };
-	return 0;
-}
 
 static void renew(const char *folder)
 {

@@ -4,6 +4,7 @@
 #include "base/tar_pack.h"
 #include "base/tar_unpack.h"
 #include "protocol/files.h"
+#include "tests/unit/archive_in_memory.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -16,21 +17,6 @@ enum {
 };
 
 static char place[] = "/tmp/sandpool-test-XXXXXX";
-
-static int append(void *archive, struct span bytes)
-{
-	buf_append(archive, bytes.data, bytes.size);
-	return 0;
-}
-
-/* In pieces that fall anywhere in a block. */
-static int lend(void *context, struct span *ret)
-{
-	struct span *rest = context;
-	*ret = (struct span){ rest->data, min_u64(rest->size, 700) };
-	*rest = (struct span){ rest->data + ret->size, rest->size - ret->size };
-	return 0;
-}
 
 static int unpack(struct span archive, uint64_t max_bytes)
 {
