@@ -96,3 +96,13 @@ void audit_add_error(struct buf *out, struct audit_rule content, const struct rp
 	audit_add_message(out, content, "message", why->message);
 	jsonl_close(out, '}');
 }
+
+void audit_add_outcome(struct buf *out, struct audit_rule content, const struct rpc_error *failure,
+		       enum status status, struct optional exit_code, struct optional signal)
+{
+	jsonl_text(out, "status", failure ? "error" : status_name(status));
+	if (failure)
+		audit_add_error(out, content, failure);
+	audit_add_optional(out, "exit_code", exit_code);
+	audit_add_optional(out, "signal", signal);
+}

@@ -6,6 +6,7 @@
 
 #include "poolmgr/audit/jsonl.h"
 #include "poolmgr/audit/subject.h"
+#include "protocol/status.h"
 
 /* What one record keeps of all its files together. */
 #define AUDIT_FILES_BUDGET_BYTES (256 * KIB)
@@ -27,3 +28,6 @@ void audit_add_place(struct buf *out, const char *pool, enum isolation tier, boo
 void audit_add_file(struct buf *out, struct audit_rule content, const struct request_file *file,
 		    uint64_t *budget);
 void audit_add_error(struct buf *out, struct audit_rule content, const struct rpc_error *why);
+/* How a job or a process ended. `failure`, unless it is NULL, takes the place of `status`. */
+void audit_add_outcome(struct buf *out, struct audit_rule content, const struct rpc_error *failure,
+		       enum status status, struct optional exit_code, struct optional signal);

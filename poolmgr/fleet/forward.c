@@ -50,8 +50,7 @@ static bool overflows(const struct forward *forward)
 
 static uint64_t queue_ms_left(const struct call *call)
 {
-	uint64_t spent_ms = (clock_now_ns() - call->arrived_ns) / NS_PER_MS;
-	return call->request.queue_ms - min_u64(spent_ms, call->request.queue_ms);
+	return call_ms_left(call, call->request.queue_ms);
 }
 
 /* Takes it off its list. The caller settles or drops the peer that it was on. */

@@ -80,8 +80,7 @@ static struct snapshot *find_own(const struct route *route, struct span key, str
 
 static uint64_t queue_ms_left(const struct route *route)
 {
-	uint64_t spent_ms = (clock_now_ns() - route->call->arrived_ns) / NS_PER_MS;
-	return route->queue_ms - min_u64(spent_ms, route->queue_ms);
+	return call_ms_left(route->call, route->queue_ms);
 }
 
 static void stop_waiting(struct route *route)

@@ -257,11 +257,7 @@ void job_audit_end(const struct job_spec *spec, struct result *result,
 					  result->sandbox, &spec->call->subject);
 	if (!out)
 		return;
-	jsonl_text(out, "status", failure ? "error" : status_name(result->status));
-	if (failure)
-		audit_add_error(out, content, failure);
-	audit_add_optional(out, "exit_code", result->exit_code);
-	audit_add_optional(out, "signal", result->signal);
+	audit_add_outcome(out, content, failure, result->status, result->exit_code, result->signal);
 	for (enum std_stream stream = 0; stream < STREAM_COUNT; stream++)
 		audit_add_content(out, content, stream_name(stream),
 				  capture_settle(&result->output[stream], UINT64_MAX),

@@ -1,6 +1,7 @@
 /* poolmgr. One request, from its arrival to its one reply. */
 #include "poolmgr/rpc/call.h"
 
+#include "base/share.h"
 #include "poolmgr/audit/fields.h"
 #include "protocol/decoded_size.h"
 
@@ -67,6 +68,11 @@ void *call_alloc(struct call *call, size_t size)
 	const size_t alignment = _Alignof(max_align_t);
 	char *room = msgpack_zone_malloc(call->message.unpacked.zone, size + alignment);
 	return room ? room + (alignment - (uintptr_t)room % alignment) : NULL;
+}
+
+uint64_t call_ms_left(const struct call *call, uint64_t allowed_ms)
+{
+	return left_of(allowed_ms, (clock_now_ns() - call->arrived_ns) / NS_PER_MS);
 }
 
 uint64_t call_decoded_size(const struct call *call)

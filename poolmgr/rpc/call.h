@@ -71,6 +71,8 @@ void call_cancel(struct call *call);
 void *call_alloc(struct call *call, size_t size);
 /* The memory that its message takes, decoded. */
 uint64_t call_decoded_size(const struct call *call);
+/* What is left of `allowed_ms`, counted from its arrival. */
+uint64_t call_ms_left(const struct call *call, uint64_t allowed_ms);
 
 /* Packs a reply up to its result, which the caller packs next, before call_finish. */
 msgpack_packer call_begin_result(struct call *call);

@@ -79,11 +79,8 @@ void process_record_end(const struct process *process, const struct process_part
 	struct buf *out = audit_log_begin(audit, "end", process->run, NULL, &process->subject);
 	if (!out)
 		return;
-	jsonl_text(out, "status", failure ? "error" : status_name(process->status));
-	if (failure)
-		audit_add_error(out, content, failure);
-	audit_add_optional(out, "exit_code", process->exit_code);
-	audit_add_optional(out, "signal", process->signal);
+	audit_add_outcome(out, content, failure, process->status, process->exit_code,
+			  process->signal);
 	jsonl_number(out, "process", process->number);
 	if (tails) {
 		for (enum std_stream stream = 0; stream < STREAM_COUNT; stream++)
