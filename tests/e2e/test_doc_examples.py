@@ -1,4 +1,4 @@
-"""The examples in the README and in the pages on the two packages run as they are written."""
+"""The examples in the README and in the pages on the packages and snapshots run as written."""
 import os
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from client_packages import NODE_PACKAGE, PYTHON_SOURCE, need_node_package
 from examples import examples
 from harness import BUILD, REPO, SANDPOOL
 
-PAGES = ["README.md", "docs/python.md", "docs/node.md"]
+PAGES = ["README.md", "docs/python.md", "docs/node.md", "docs/snapshot-memory.md"]
 # A missing page fails its own test below, and does not stop the collection of all the others.
 EXAMPLES = [one for page in PAGES if (REPO / page).exists() for one in examples(page)]
 
