@@ -57,7 +57,6 @@ enum guest_limit_kind {
 	GUEST_LIMIT_MEMORY,
 	GUEST_LIMIT_PIDS,
 	GUEST_LIMIT_SCRATCH,
-	GUEST_DROP_JOBS, /* no limit: what is on its way to a runtime that has ended is dropped */
 	GUEST_LIMIT_COUNT
 };
 
