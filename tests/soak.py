@@ -1,188 +1,171 @@
 """Usage: soak.py JOBS
 
 Runs a seeded mix of jobs on a daemon of its own. Every result must be right, and what the daemon
-and the kernel hold at rest must stay flat. Kernel figures are the whole host's: keep it quiet.
+and the kernel hold at rest must stay flat. The machine's figures count others' work too: keep it
+quiet. SIGTERM ends it early, with a verdict on the jobs so far.
 """
 import concurrent.futures
+import contextlib
 import os
-import random
-import shutil
+import signal
 import sys
+import tempfile
+import threading
 import time
+import traceback
+from collections import Counter
 from pathlib import Path
 
-from harness import PATIENCE, Client, Daemon, cgroups, wait_until
+import soak_growth
+from harness import PATIENCE, Daemon, wait_until
+from soak_growth import Sample
+from soak_mix import MIX, WARM, Regular, settings, shuffled
 
 CONNECTIONS = 4
-ROUNDS = 5
-WARM = 2
-POOLS = {"python": "", "data": "preload = numpy, pandas", "shell": ""}
-if shutil.which("node") or os.environ.get("CI"):
-    POOLS["node"] = ""
-SETTINGS = "[server]\nshrink = 100ms\n" + "".join(
-    f"[pool.{name}]\nwarm = {WARM}\nmax = 16\nzygotes = 1\ntemplate_ttl = 1d\n{more}\n"
-    for name, more in POOLS.items())
-
-# How far each figure may rise after the first round. None of these grows with the number of jobs.
-ALLOWED_RISE = {
-    "descriptors": 0, "processes": 0, "mounts": 0, "cgroups": 0,
-    "kernel_cgroups": 200, "dead_names": 2000, "user_KiB": 4096, "kernel_KiB": 32768,
-}
+MIN_ROUNDS = 5
+MAX_ROUND_JOBS = 25000  # whose audit trail takes about 50 MB
+MAX_WRONG = 10  # on one connection, which then stops the run
+# Seconds for what is freed in the background: by the kernel, namespaces and cgroups.
+SETTLE_S = 0.5
+LAST_SETTLE_S = 10
 
 
-def expect(result, **wanted):
-    assert {key: result[key] for key in wanted} == wanted, result
+class Worker:
+    """One connection's share of the mix. Between them, they begin with one of each kind."""
+
+    def __init__(self, daemon: Daemon, number: int, stop: threading.Event) -> None:
+        self.client = Regular(daemon.socket)
+        self.mix = shuffled(number, list(MIX)[number::CONNECTIONS])
+        self.stop = stop
+        self.times: Counter[str] = Counter()
+        self.jobs: Counter[str] = Counter()
+        self.wrong: Counter[str] = Counter()
+
+    def work_until(self, jobs: int) -> None:
+        sent = self.client.sent
+        while sent["jobs"] < jobs and not self.stop.is_set():
+            kind, mark = next(self.mix)
+            before = sent["jobs"]
+            try:
+                kind(self.client, mark)
+            except Exception:
+                print("WRONG:", kind.__name__, mark, traceback.format_exc()[-3000:], flush=True)
+                self.wrong[kind.__name__] += 1
+                if self.wrong.total() >= MAX_WRONG:
+                    self.stop.set()
+            self.times[kind.__name__] += 1
+            self.jobs[kind.__name__] += sent["jobs"] - before
 
 
-def prints(client, mark):
-    expect(client.run(f"print({mark!r})"), stdout=mark.encode() + b"\n", exit_code=0)
+class Soak:
+    def __init__(self, daemon: Daemon, stop: threading.Event) -> None:
+        self.daemon, self.stop = daemon, stop
+        self.client = daemon.connect()
+        self.wait_for_rest(0, 10 * PATIENCE)
+        self.names = soak_growth.lasting_processes(daemon, self.client.call("hello")["pools"])
+        self.workers = [Worker(daemon, number, stop) for number in range(CONNECTIONS)]
+        self.samples: list[Sample] = []
+        self.recorded: Counter[str] = Counter()
 
+    def total(self, counter: str) -> Counter[str]:
+        return sum((getattr(worker, counter) for worker in self.workers), Counter())
 
-def finds_nothing_left(client, mark):
-    code = (f"import os, sys\nprint(os.listdir('/tmp'), hasattr(sys, 'left'), input())\n"
-            f"sys.left = open('/tmp/{mark}', 'w')")
-    expect(client.run(code, stdin=mark), stdout=f"[] False {mark}\n".encode(), exit_code=0)
+    def sent(self) -> Counter[str]:
+        return sum((worker.client.sent for worker in self.workers), Counter())
 
+    def wait_for_rest(self, workers: int, timeout: float = PATIENCE) -> None:
+        """Until nothing is left but warm sandboxes, and each worker's own lease and snapshot."""
+        wanted = {"leases": workers, "snapshots": workers, "connections": workers + 1, "paused": 0}
 
-def raises(client, mark):
-    expect(client.run(f"raise ValueError({mark!r})")["exception"], name="ValueError", message=mark)
+        def unrest() -> dict[str, object]:
+            stats = self.client.call("stats")
+            pools = {name: [pool[state] for state in ("warm", "starting", "stock", "dying")]
+                     for name, pool in stats["pools"].items()}
+            return ({key: stats[key] for key in wanted if stats[key] != wanted[key]}
+                    | {name: states for name, states in pools.items() if states != [WARM, 0, 0, 0]})
+        try:
+            wait_until(lambda: not unrest(), "the daemon to come to rest", timeout)
+        except AssertionError as error:
+            raise AssertionError(f"{error}: {unrest()}") from None
 
+    def empty_the_trail(self) -> None:
+        """Once it has a start and an end for each job."""
+        def counted() -> Counter[str] | None:
+            trail = self.daemon.audit_path.read_bytes()
+            counts = self.recorded + Counter({event: trail.count(b'"event":"%s"' % event.encode())
+                                              for event in ("start", "end")})
+            return counts if counts["start"] == counts["end"] == jobs else None
+        jobs = self.sent()["jobs"]
+        if not self.total("wrong"):  # a job that was refused has neither
+            self.recorded = wait_until(counted, f"the trail to have recorded {jobs} jobs")
+        os.truncate(self.daemon.audit_path, 0)
 
-def moves_files(client, mark):
-    result = client.run("open('out', 'w').write(open('in').read() * 2)", files={"in": mark},
-                        collect=["out"])
-    assert [file["data"] for file in result["files"]] == [mark.encode() * 2], result
+    def sample(self, patience: float) -> Sample:
+        """A leak stays, so a figure that has risen is given some time to fall."""
+        deadline = time.monotonic() + patience
+        while True:
+            time.sleep(SETTLE_S)
+            sample = wait_until(lambda: soak_growth.measure(self.daemon, self.names), "a sample")
+            if time.monotonic() > deadline or not soak_growth.risen(self.samples[0], sample):
+                return sample
 
-
-def leaves_a_child(client, mark):
-    expect(client.run(f"sleep 60 & echo {mark}; exit 3", pool="shell"),
-           stdout=mark.encode() + b"\n", exit_code=3)
-
-
-def executes(client, mark):
-    expect(client.run(argv=["printf", mark], pool="shell"), stdout=mark.encode(), exit_code=0)
-
-
-def is_signaled(client, _):
-    expect(client.run("import os; os.kill(os.getpid(), 15)"), status="signaled", signal=15)
-
-
-def meets_the_wall(client, _):
-    expect(client.run("import time; time.sleep(60)", limits={"wall_ms": 20}), status="wall_limit")
-
-
-def meets_the_memory_limit(client, _):
-    expect(client.run("b'x' * 2**26", limits={"memory_bytes": 8 << 20}), status="memory_limit")
-
-
-def floods(client, _):
-    expect(client.run(argv=["yes"], pool="shell", limits={"flood_bytes": 1 << 17}),
-           status="output_limit")
-
-
-def start_waiting(client, mark):
-    request = client.send("run", code=f"echo {mark}; sleep 60", pool="shell", stream=True)
-    client.wait_for_output(request, mark.encode())
-    client.notifications.clear()
-    return request
-
-
-def is_cancelled(client, mark):
-    request = start_waiting(client, mark)
-    client.call("cancel", request=request)
-    expect(client.wait(request), status="cancelled")
-
-
-def is_abandoned(client, mark):
-    with Client(client.socket.getpeername()) as other:
-        start_waiting(other, mark)
-
-
-def holds_a_lease(client, mark):
-    lease = client.call("lease")["lease"]
-    client.call("exec", lease=lease, code=f"kept = {mark!r}")
-    expect(client.call("exec", lease=lease, code="kept"), value={"text/plain": repr(mark)})
-    client.call("release", lease=lease)
-
-
-def uses_pandas(client, mark):
-    code = f"import pandas; print(pandas.Series([{mark!r}, 'other', {mark!r}]).mode()[0])"
-    expect(client.run(code, pool="data"), stdout=mark.encode() + b"\n")
-
-
-def uses_node(client, mark):
-    expect(client.run(f"console.log({mark!r})", pool="node"), stdout=mark.encode() + b"\n")
-
-
-MIX = {
-    prints: 40, finds_nothing_left: 15, raises: 6, moves_files: 6, leaves_a_child: 8, executes: 8,
-    is_signaled: 3, meets_the_wall: 2, meets_the_memory_limit: 1, floods: 2, is_cancelled: 2,
-    is_abandoned: 2, holds_a_lease: 2, uses_pandas: 2, uses_node: 0.5 * ("node" in POOLS),
-}
-
-
-def work(daemon, seed, count):
-    chance = random.Random(seed)
-    with Client(daemon.socket) as client:
-        for job in chance.choices(list(MIX), list(MIX.values()), k=count):
-            job(client, f"m{chance.getrandbits(64):x}")
-
-
-def kibibytes(path, *names):
-    fields = dict(line.split(":", 1) for line in Path(path).read_text().splitlines())
-    return sum(int(fields.get(name, "0").split()[0]) for name in names)
-
-
-def is_at_rest(client):
-    return all((pool["warm"], pool["starting"], pool["leased"], pool["dying"]) == (WARM, 0, 0, 0)
-               for pool in client.call("stats")["pools"].values())
-
-
-def measure(daemon, client, first_pids):
-    wait_until(lambda: is_at_rest(client), "the pools to come to rest")
-    time.sleep(1)  # the kernel frees namespaces and cgroups in the background
-    pids = daemon.processes()
-    # Only root may look into the daemon's processes, which are not dumpable.
-    visible = [pid for pid in pids if os.access(f"/proc/{pid}/fd", os.R_OK)]
-    lasting = [pid for pid in pids if pid in first_pids]
-    return {
-        "descriptors": sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in visible),
-        "processes": len(pids),
-        "mounts": sum(Path(f"/proc/{pid}/mountinfo").read_text().count("\n") for pid in pids),
-        "cgroups": len(cgroups.made_for(pids)),
-        "kernel_cgroups": cgroups.kernel_count(),
-        "dead_names": int(Path("/proc/sys/fs/dentry-state").read_text().split()[4]),
-        "user_KiB": sum(kibibytes(f"/proc/{pid}/status", "RssAnon") for pid in lasting),
-        "kernel_KiB": kibibytes("/proc/meminfo", "SUnreclaim", "Percpu", "VmallocUsed"),
-    }
-
-
-def soak(daemon, jobs):
-    """Returns the figures that rose too far."""
-    client = daemon.connect()
-    wait_until(lambda: is_at_rest(client), "the pools to warm up", 4 * PATIENCE)
-    first_pids = daemon.processes()
-    share = -(-jobs // (ROUNDS * CONNECTIONS))
-    print(*(f"{name:>14}" for name in ["jobs", "jobs/s", *ALLOWED_RISE]))
-    rounds = []
-    for number in range(ROUNDS):
+    def run(self, jobs: int) -> None:
+        rounds = max(MIN_ROUNDS, -(-jobs // MAX_ROUND_JOBS))
+        print(soak_growth.heading(), flush=True)
         began = time.monotonic()
-        with concurrent.futures.ThreadPoolExecutor(CONNECTIONS) as threads:
-            seeds = range(number * CONNECTIONS, (number + 1) * CONNECTIONS)
-            list(threads.map(lambda seed: work(daemon, seed, share), seeds))
-        rate = round(share * CONNECTIONS / (time.monotonic() - began))
-        rounds.append(measure(daemon, client, first_pids))
-        row = [(number + 1) * share * CONNECTIONS, rate, *rounds[-1].values()]
-        print(*(f"{value:>14}" for value in row), flush=True)
-    return [name for name, rise in ALLOWED_RISE.items()
-            if rounds[-1][name] > rounds[0][name] + rise]
+        for number in range(1, rounds + 1):
+            share = -(-jobs * number // (rounds * CONNECTIONS))
+            with concurrent.futures.ThreadPoolExecutor(CONNECTIONS) as threads:
+                list(threads.map(lambda worker: worker.work_until(share), self.workers))
+            is_last = number == rounds or self.stop.is_set()
+            self.wait_for_rest(CONNECTIONS)
+            self.samples.append(self.sample(LAST_SETTLE_S if is_last and self.samples else 0))
+            print(soak_growth.row(self.sent()["jobs"], time.monotonic() - began, self.samples[-1]),
+                  flush=True)
+            self.empty_the_trail()
+            if is_last:
+                break
+
+    def report(self) -> None:
+        times, jobs, wrong = self.total("times"), self.total("jobs"), self.total("wrong")
+        form = "{:<28}{:>9}{:>9}{:>7}".format
+        print("", form("Kind", "times", "jobs", "wrong"), sep="\n")
+        for name in (kind.__name__ for kind in MIX):
+            print(form(name, times[name], jobs[name], wrong[name]))
+        sent = self.sent()
+        print(f"\n{sent.pop('jobs')} jobs, of which {sent.pop('fresh')} were the first in a fresh "
+              "sandbox of the process tier.")
+        print("Requests:", ", ".join(f"{count} {method}" for method, count in sent.most_common()))
+        if len(self.samples) > 1:
+            print(soak_growth.verdict(self.samples), flush=True)
+
+    def faults(self, jobs: int) -> list[str]:
+        risen = soak_growth.risen(self.samples[0], self.samples[-1])
+        counters = self.client.call("stats")["counters"]
+        return [*(f"{count} wrong in {name}" for name, count in self.total("wrong").items()),
+                *(f"{' '.join(key)} grows" for key in risen),
+                *(f"{counters[name]} {name}" for name in
+                  ("sandbox_failures", "sandbox_violations", "audit_dropped") if counters[name]),
+                *["stopped early"] * (self.sent()["jobs"] < jobs)]
 
 
-def main(jobs):
-    with Daemon(SETTINGS) as daemon:
-        risen = soak(daemon, int(jobs))
-    return f"Not flat: {', '.join(risen)}" if risen else 0
+def main(jobs: int) -> str | None:
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sandpool-test-")))
+        folder.chmod(0o755)
+        soak = Soak(stack.enter_context(Daemon(settings(folder))), stop)
+        for worker in soak.workers:
+            stack.enter_context(worker.client)
+        stack.callback(soak.report)
+        soak.run(jobs)
+        faults = soak.faults(jobs)
+    if faults:
+        return f"Failed: {'; '.join(faults)}"
+    print("Every result was right, and nothing grows.")
+    return None
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main(*map(int, sys.argv[1:])))
