@@ -19,6 +19,8 @@ int remove_manifest(struct task *task)
 
 int remove_folder(struct task *task, const char *id)
 {
+	/* While it is open, removing it leaves no negative dentry for an id that never returns. */
+	AUTO_CLOSE int held = tree_open_folder(task->root_fd, id);
 	/* The walk changes the current folder, which other threads would share. */
 	int rc = or_errno(unshare(CLONE_FS));
 	if (rc == 0)

@@ -65,6 +65,15 @@ def test_nothing_is_answered_before_it_is_on_the_disk(own):
         *save, *save, *unname, "unlinkat manifest", "fsync ID", "reply"]
 
 
+def test_a_folder_is_open_while_it_is_removed_so_that_the_kernel_forgets_its_name(own):
+    client = own.connect()
+    snapshot = take(prepared(client))
+    with traced(own, "close") as trace:
+        client.call("delete_snapshot", snapshot=snapshot)
+        wait_until(lambda: re.search(rf"/{snapshot}>? ?\(deleted\)", trace.text()),
+                   "the store to close the folder that it has removed")
+
+
 def steps_of(daemon, act):
     """Each call that the store makes for `act`, as strace's name and count. Only the first two
     writes are steps, because how the bytes arrive varies."""
