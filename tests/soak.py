@@ -26,7 +26,7 @@ MIN_ROUNDS = 5
 MAX_ROUND_JOBS = 25000  # whose audit trail takes about 50 MB
 MAX_WRONG = 10  # on one connection, which then stops the run
 # Seconds for what is freed in the background: by the kernel, namespaces and cgroups.
-SETTLE_S = 0.5
+SETTLE_S = 1
 LAST_SETTLE_S = 10
 
 
@@ -78,7 +78,7 @@ class Soak:
         wanted = {"leases": workers, "snapshots": workers, "connections": workers + 1, "paused": 0}
 
         def unrest() -> dict[str, object]:
-            stats = self.client.call("stats")
+            stats = self.stats = self.client.call("stats")
             pools = {name: [pool[state] for state in ("warm", "starting", "stock", "dying")]
                      for name, pool in stats["pools"].items()}
             return ({key: stats[key] for key in wanted if stats[key] != wanted[key]}
@@ -136,12 +136,14 @@ class Soak:
         print(f"\n{sent.pop('jobs')} jobs, of which {sent.pop('fresh')} were the first in a fresh "
               "sandbox of the process tier.")
         print("Requests:", ", ".join(f"{count} {method}" for method, count in sent.most_common()))
+        print("Sandboxes made:", ", ".join(f"{pool['created']} {name}"
+                                           for name, pool in self.stats["pools"].items()))
         if len(self.samples) > 1:
             print(soak_growth.verdict(self.samples), flush=True)
 
     def faults(self, jobs: int) -> list[str]:
         risen = soak_growth.risen(self.samples[0], self.samples[-1])
-        counters = self.client.call("stats")["counters"]
+        counters = self.stats["counters"]
         return [*(f"{count} wrong in {name}" for name, count in self.total("wrong").items()),
                 *(f"{' '.join(key)} grows" for key in risen),
                 *(f"{counters[name]} {name}" for name in

@@ -14,8 +14,8 @@ DAEMON, MACHINE = "daemon", "machine"
 # How far a figure may rise after the first round, however many jobs follow. None is only shown.
 ALLOWED_RISE: dict[tuple[str, str] | str, int | None] = {
     "KiB": 1024, "fds": 0,  # of each process
-    ("poolmgr", "KiB"): 4096,
-    (DAEMON, "KiB"): 4096,
+    ("poolmgr", "KiB"): 4096, ("store", "KiB"): 4096,  # whose heaps follow their busiest moment
+    (DAEMON, "KiB"): 4096,  # of all that last
     ("workers", "KiB"): None,  # the code's own, which `memory` limits
     "processes": 0, "cgroups": 0, "mounts": 0, "files": 0, "disk_KiB": 0,
     "zombies": 16,  # a maker of overlays or trees reaps its children when it next has work
@@ -67,7 +67,7 @@ def _fields(path: Path) -> dict[str, int]:
 
 
 def _of_cgroups(pids: list[int]) -> Sample:
-    """Version 1 counts dying cgroups only for the whole machine."""
+    """Dying cgroups have no folder. They are in the machine's count, and their memory is here."""
     made = cgroups.made_for(pids)
     sample = Sample({(DAEMON, "cgroups"): len(made)})
     for top in (folder for folder in made if folder.parent not in made):

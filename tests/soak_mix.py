@@ -343,14 +343,14 @@ def hangs_up_on_a_load(client: Regular, _: str) -> None:
 Kind = Callable[[Regular, str], None]
 # How often each is chosen. Over a third of the jobs get a fresh sandbox of the process tier.
 MIX: dict[Kind, float] = {kind: weight for kind, weight in {
-    prints: 190, finds_nothing_left: 45, raises: 18, collects_a_file: 15, leaves_a_child: 12,
+    prints: 182, finds_nothing_left: 45, raises: 18, collects_a_file: 15, leaves_a_child: 12,
     executes: 15, is_signaled: 8, meets_the_wall: 2, meets_the_memory_limit: 1, floods: 2,
     is_cancelled: 3, uses_pandas: 1, uses_node: 0.3 * HAS_NODE,
-    wasm_echoes: 190 * HAS_WASM, wasm_traps: 10 * HAS_WASM,
-    runs_cells: 10, runs_shell_cells: 2, uses_its_old_lease: 30, recovers: 2,
+    wasm_echoes: 210 * HAS_WASM, wasm_traps: 10 * HAS_WASM,
+    runs_cells: 11, runs_shell_cells: 2, uses_its_old_lease: 30, recovers: 2,
     recovers_only_files: 0.3, loses_its_lease: 1, moves_files: 3,
     spawns_on_pipes: 3, spawns_on_terminals: 2,
-    runs_from_its_old_snapshot: 3, snapshots_and_restores: 0.6, snapshots_a_large_tree: 0.4,
+    runs_from_its_old_snapshot: 2, snapshots_and_restores: 0.6, snapshots_a_large_tree: 0.4,
     forks: 0.6, pauses_and_resumes: 0.6, is_released_while_paused: 0.3, lets_a_snapshot_expire: 0.4,
     hangs_up_on_a_run: 3, hangs_up_on_a_lease: 1.5, hangs_up_on_a_snapshot: 0.4,
     hangs_up_on_a_load: 0.6,
