@@ -6,26 +6,23 @@ import asyncio
 import builtins
 import functools
 import inspect
-import os
-import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager, closing, suppress
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from . import _files as files
+from . import _api as api
 from . import _operations as operations
 from . import _processes as processes
 from . import _snapshots as saving
 from . import _streams as streams
 from ._connection import Call, Connection, Event, PumpedConnection
 from ._dialer import Dialer
-from ._errors import Draining, Lost, SandpoolError, UnknownLease
+from ._errors import SandpoolError
 from ._exchange import BaseStream, Exchange
 from ._forward import AsyncForward
-from ._operations import Granted, LeaseState, Operation, Request, resume
-from ._processes import Exit, ProcessState
-from ._results import Fields, Output, OutputDecoder, Snapshot
+from ._operations import LEASE_ENDED, Operation, Request, producing, resume
+from ._processes import Exit
+from ._results import Batch, Fields, Output, Result
 from ._streams import Change, StreamState
 from ._tools import Toolbox, Tools, bind, encode_answer, explain_failure, make_toolbox
 
@@ -64,59 +61,51 @@ async def _serve_tool(connection: Connection, toolbox: Toolbox, event: Event) ->
         connection.refuse(event.id, explain_failure(event.body["name"], error))
 
 
-async def _perform(
-    client: AsyncClient, exchange: Exchange[PumpedConnection],
-) -> AsyncIterator[Output]:
+async def _perform(exchange: Exchange[PumpedConnection]) -> AsyncIterator[Output]:
     """Yields the request's output, and leaves its reply in `exchange`."""
-    request, dialer, decoder = exchange.request, client._dialer, OutputDecoder()
+    request, dialer = exchange.request, exchange.dialer
     tool_calls: set[asyncio.Task[None]] = set()
     try:
         with exchange:
-            while True:
+            while exchange.reply is None:
                 while not request.call:
                     exchange.check_home()
                     live = dialer.current()
                     exchange.send(live if live else await asyncio.to_thread(dialer.connect))
-                connection = exchange.connection
-                assert connection
-                if (event := await _wait(connection, exchange.call)).kind == "reply":
-                    break
-                if event.kind == "error":
-                    await asyncio.sleep(exchange.prepare_resend(event.body, dialer.reconnect_ms))
-                elif event.kind == "output":
-                    yield request.report(decoder.decode(event.body))
-                elif event.kind == "display":
-                    request.show(event.body)
-                elif exchange.call.answered:
-                    connection.refuse(event.id, "the job is over")
-                else:
-                    task = asyncio.create_task(_serve_tool(connection, request.toolbox, event))
+                assert exchange.connection
+                step = exchange.take(await _wait(exchange.connection, exchange.call))
+                if isinstance(step, Output):
+                    yield step
+                elif isinstance(step, Event):
+                    task = asyncio.create_task(
+                        _serve_tool(exchange.connection, request.toolbox, step))
                     tool_calls.add(task)
                     task.add_done_callback(tool_calls.discard)
-            exchange.reply = event.body
+                elif step:
+                    await asyncio.sleep(step)
     finally:
         for task in tool_calls:
             task.cancel()
-    for output in decoder.finish():
-        yield request.report(output)
+    for output in exchange.last_output():
+        yield output
 
 
-async def _ask(client: AsyncClient, request: Request) -> Fields | SandpoolError | None:
-    exchange: Exchange[PumpedConnection] = Exchange(request)
+async def _ask(dialer: Dialer[PumpedConnection], request: Request) -> Fields | SandpoolError | None:
+    exchange = Exchange(request, dialer)
     try:
-        async for _ in _perform(client, exchange):
+        async for _ in _perform(exchange):
             pass
     except SandpoolError as error:
         return error
     return exchange.reply
 
 
-async def _drive(client: AsyncClient, operation: Operation[T]) -> T:
+async def _drive(dialer: Dialer[PumpedConnection], operation: Operation[T]) -> T:
     with closing(operation):
         try:
             request = next(operation)
             while True:
-                request = resume(operation, await _ask(client, request))
+                request = resume(operation, await _ask(dialer, request))
         except StopIteration as done:
             value: T = done.value
             return value
@@ -135,7 +124,7 @@ async def _in_thread(function: Callable[..., T], *args: object) -> T:
         raise
 
 
-async def _drive_in_threads(client: AsyncClient, operation: Operation[T]) -> T:
+async def _drive_in_threads(dialer: Dialer[PumpedConnection], operation: Operation[T]) -> T:
     """For an operation that works on local files between its requests."""
     def step(outcome: Fields | SandpoolError | None) -> Request | StopIteration:
         try:
@@ -146,7 +135,7 @@ async def _drive_in_threads(client: AsyncClient, operation: Operation[T]) -> T:
     try:
         request = await _in_thread(step, None)
         while isinstance(request, Request):
-            request = await _in_thread(step, await _ask(client, request))
+            request = await _in_thread(step, await _ask(dialer, request))
     except BaseException:
         await _in_thread(operation.close)
         raise
@@ -157,38 +146,17 @@ async def _drive_in_threads(client: AsyncClient, operation: Operation[T]) -> T:
 class AsyncStream(BaseStream[PumpedConnection, T]):
     """As Stream, for `async for`."""
 
-    def __init__(self, client: AsyncClient, operation: Operation[T]) -> None:
-        super().__init__(operation)
-        self._client = client
-
     def __aiter__(self) -> AsyncIterator[Output]:
-        return _perform(self._client, self._begin())
+        return _perform(self._begin())
 
 
 def _method(
-    operation: Callable[Concatenate[Any, P], Operation[T]],
+    operation: Callable[Concatenate[Any, P], Operation[T]], in_threads: bool = False,
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @functools.wraps(operation)
     async def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await _drive(self._client, operation(self, *args, **kwargs))
-    return method
-
-
-def _copying(
-    operation: Callable[Concatenate[Any, P], Operation[T]],
-) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    @functools.wraps(operation)
-    async def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await _drive_in_threads(self._client, operation(self, *args, **kwargs))
-    return method
-
-
-def _streaming(
-    operation: Callable[Concatenate[Any, P], Operation[T]],
-) -> Callable[Concatenate[Any, P], AsyncStream[T]]:
-    @functools.wraps(operation)
-    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> AsyncStream[T]:
-        return AsyncStream(self._client, operation(self, *args, **kwargs))
+        drive = _drive_in_threads if in_threads else _drive
+        return await drive(self._dialer, operation(self, *args, **kwargs))
     return method
 
 
@@ -215,38 +183,38 @@ def _opening(
     @functools.wraps(operation)
     def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> _Opening[R]:
         started = operation(self, *args, **kwargs)
-        return _Opening(lambda: _drive(self._client, started))
+        return _Opening(lambda: _drive(self._dialer, started))
     return method
 
 
-class AsyncProcess(ProcessState["AsyncLease"]):
+class Awaited:
+    """Gives a class a coroutine function for each method that its bases declare."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, declared in api.declared_in(cls).items():
+            setattr(cls, name, _method(declared.operation, declared.uses_local_files))
+
+
+class AsyncProcess(api.BaseProcess["AsyncLease"], Awaited):
     """As Process, with methods to await. `on_output` may be a coroutine function."""
 
     _reporter: asyncio.Task[None] | None = None
 
-    def __post_init__(self) -> None:
-        self._client = self._lease._client
-        if self._on_output:
-            self._reporter = asyncio.create_task(self._report())
-
-    read = _method(processes.read)
-    write = _method(processes.write)
-    close_input = _method(processes.close_input)
-    signal = _method(processes.send_signal)
-    kill = _method(processes.kill)
-    resize = _method(processes.resize)
+    def _start_reporter(self) -> None:
+        self._reporter = asyncio.create_task(self._report())
 
     async def wait(self, *, timeout_ms: int | None = None) -> Exit:
         """Waits for its end, and for `on_output` to have had all, or raises TimeoutError."""
         if not self._reporter:
-            return await _drive(self._client, processes.wait(self, timeout_ms))
+            return await _drive(self._dialer, processes.wait(self, timeout_ms))
         seconds = None if timeout_ms is None else timeout_ms / 1000
         await asyncio.wait([self._reporter], timeout=seconds)
         return self._reported(self._reporter.done(), timeout_ms)
 
     async def _report(self) -> None:
         with self._noting_failure():
-            while pieces := await _drive(self._client, processes.follow(self)):
+            while pieces := await _drive(self._dialer, processes.follow(self)):
                 for piece in pieces:
                     with self._noting_failure():
                         value = self._on_output(piece) if self._on_output else None
@@ -254,7 +222,7 @@ class AsyncProcess(ProcessState["AsyncLease"]):
                             await value
 
     async def __aiter__(self) -> AsyncIterator[Output]:
-        while pieces := await _drive(self._client, processes.next_output(self)):
+        while pieces := await _drive(self._dialer, processes.next_output(self)):
             for piece in pieces:
                 yield piece
 
@@ -262,15 +230,11 @@ class AsyncProcess(ProcessState["AsyncLease"]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with suppress(UnknownLease, Lost, Draining):
+        with suppress(*LEASE_ENDED):
             await self.kill()
 
 
-class _Closing(StreamState["AsyncLease"]):
-    @property
-    def _client(self) -> AsyncClient:
-        return self._lease._client
-
+class _Closing(StreamState["AsyncLease"], Awaited):
     async def close(self) -> None:
         """Frees it. A read that is waiting, in any task, ends."""
         self._close()
@@ -282,33 +246,24 @@ class _Closing(StreamState["AsyncLease"]):
         self._close()
 
 
-class AsyncPortStream(_Closing):
+class AsyncPortStream(api.BasePortStream["AsyncLease"], _Closing):
     """As PortStream, with methods to await. A read that is cancelled loses nothing."""
-
-    read = _method(streams.read_bytes)
-    write = _method(streams.write)
-    close_write = _method(streams.close_write)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while data := await self.read():
             yield data
 
 
-class AsyncWatch(_Closing):
+class AsyncWatch(api.BaseWatch["AsyncLease"], _Closing):
     """As Watch, with methods to await."""
 
-    read = _method(streams.read_changes)
-
     async def __aiter__(self) -> AsyncIterator[Change]:
-        while await _drive(self._client, streams.await_changes(self, None)):
+        while await _drive(self._dialer, streams.await_changes(self, None)):
             yield self._changes.popleft()
 
 
 class AsyncForks(saving.BaseForks["AsyncLease"]):
     """As Forks, for `async with`."""
-
-    def __init__(self, granted: list[Granted], source: Snapshot, parent: AsyncLease) -> None:
-        super().__init__((AsyncLease(*one, parent._client) for one in granted), source)
 
     async def __aenter__(self) -> AsyncForks:
         return self
@@ -317,54 +272,36 @@ class AsyncForks(saving.BaseForks["AsyncLease"]):
         await asyncio.gather(*(lease.release() for lease in self))
 
 
-@dataclass(eq=False)
-class AsyncLease(LeaseState):
+class AsyncLease(api.BaseLease, Awaited):
     """As Lease, with methods to await."""
 
-    _client: AsyncClient = field(repr=False)
+    _client: AsyncClient
 
-    exec = _method(operations.exec)
-    stream = _streaming(operations.exec)
-    interrupt = _method(operations.interrupt)
-    extend = _method(operations.extend)
-    snapshot = _method(saving.snapshot)
-    restore = _method(saving.restore)
-    pause = _method(saving.pause)
-    fork = _opening(operations.producing(saving.fork, AsyncForks))
-    spawn = _opening(operations.producing(processes.spawn, AsyncProcess))
-    process = _method(operations.producing(processes.find, AsyncProcess))
-    connect = _opening(operations.producing(streams.connect, AsyncPortStream))
+    stream = api.streaming(operations.exec, AsyncStream[Result])
+    fork = _opening(producing(saving.fork, AsyncForks))
+    spawn = _opening(producing(processes.spawn, AsyncProcess))
+    process = _method(producing(processes.find, AsyncProcess))
+    connect = _opening(producing(streams.connect, AsyncPortStream))
+    watch = _opening(producing(streams.watch, AsyncWatch))
 
     async def processes(self) -> builtins.list[AsyncProcess]:
         """The lease's processes: those that run, and the latest that have ended."""
-        found = await _drive(self._client, processes.find_all(self))
+        found = await _drive(self._dialer, processes.find_all(self))
         return [AsyncProcess(*one, self) for one in found]
 
     def forward(self, port: int, *, local_port: int = 0) -> _Opening[AsyncForward]:
         """Serves the sandbox's `port` on 127.0.0.1, at `local_port` or else at a free one."""
         async def open() -> AsyncForward:
-            await _drive(self._client, streams.probe(self))
+            await _drive(self._dialer, streams.probe(self))
             return AsyncForward(self, port, local_port)
         return _Opening(open)
-
-    put = _method(files.put)
-    get = _method(files.get)
-    upload = _copying(files.upload)
-    download = _copying(files.download)
-    list = _method(files.list_folder)
-    stat = _method(files.stat)
-    mkdir = _method(files.mkdir)
-    remove = _method(files.remove)
-    rename = _method(files.rename)
-    watch = _opening(operations.producing(streams.watch, AsyncWatch))
 
     async def release(self) -> None:
         """Destroys the sandbox, unless the lease has ended already."""
         for forward in self._client._forwards.copy():
             if forward._lease.id == self.id:
                 await forward.close()
-        with suppress(UnknownLease, Lost, Draining):
-            await _drive(self._client, operations.release(self))
+        await _drive(self._dialer, operations.release(self))
 
     async def __aenter__(self) -> AsyncLease:
         return self
@@ -373,34 +310,15 @@ class AsyncLease(LeaseState):
         await self.release()
 
 
-class AsyncClient:
+class AsyncClient(api.BaseClient[PumpedConnection], Awaited):
     """As Client, with methods to await. Tasks, loops and threads may share it."""
 
-    def __init__(
-        self, socket: str | os.PathLike[str] | None = None, *, token: str | None = None,
-        reconnect_ms: int = 5000,
-    ) -> None:
-        self._dialer = Dialer(PumpedConnection, socket, token, reconnect_ms)
-        self._forwards: set[AsyncForward] = set()
-        weakref.finalize(self, self._dialer.close)
+    _connection_kind = PumpedConnection
+    _forwards: set[AsyncForward]
 
-    @property
-    def _client(self) -> AsyncClient:
-        return self
-
-    hello = _method(operations.hello)
-    stats = _method(operations.stats)
-    run = _method(operations.run)
-    stream = _streaming(operations.run)
-    batch = _method(operations.batch)
-    stream_batch = _streaming(operations.batch)
-    lease = _opening(operations.producing(operations.lease, AsyncLease))
-    leases = _method(operations.leases)
-    end_leases = _method(operations.end_leases)
-    snapshots = _method(saving.snapshots)
-    delete_snapshot = _method(saving.delete_snapshot)
-    export_snapshot = _copying(saving.export_snapshot)
-    import_snapshot = _copying(saving.import_snapshot)
+    stream = api.streaming(operations.run, AsyncStream[Result])
+    stream_batch = api.streaming(operations.batch, AsyncStream[Batch])
+    lease = _opening(producing(operations.lease, AsyncLease))
 
     def attach(self, id: str, *, tools: Tools = ()) -> AsyncLease:
         """A detached lease, by its id. `tools` are the functions for the grants that it has."""

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from typing import Generic, TypeVar, cast
+from collections.abc import Iterable
+from typing import Any, Generic, TypeVar, cast
 
-from ._connection import Call, Connection, NotSent
+from ._connection import Call, Event, NotSent
+from ._dialer import C, Dialer
 from ._errors import Draining, Lost, SandpoolError, Unavailable, UnknownLease
 from ._operations import Operation, Request, finish
-from ._results import Fields
+from ._results import Fields, Output, OutputDecoder
 
-C = TypeVar("C", bound=Connection)
 T = TypeVar("T")
 
 _MAX_DEAD_CONNECTIONS = 3
@@ -22,18 +23,20 @@ _MAX_DRAIN_SECONDS = 600
 class Exchange(Generic[C]):
     """A context manager: to leave it before the reply is taken cancels the request."""
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    reply: Fields | None = None
+    _decoder: OutputDecoder | None = None
+    _cancelled = False
+    _dead_connections = 0
+    _delay = _FIRST_DELAY_SECONDS
+    _refused_at: float | None = None
+    _drained_at = 0.0
+
+    def __init__(self, request: Request, dialer: Dialer[C]) -> None:
+        self.request, self.dialer = request, dialer
         self.call = request.call or Call(request.method)
         self.call.follower = request.follower
         self.connection = cast("C", request.home) if request.call else None
-        self.reply: Fields | None = None
-        self._dead_connections = 0
-        self._cancelled = False
         self._may_resend = request.outlasts_daemon and not request.call
-        self._delay = _FIRST_DELAY_SECONDS
-        self._refused_at: float | None = None
-        self._drained_at = 0.0
 
     def __enter__(self) -> None:
         if self.call.answered and not self.call.events:
@@ -66,7 +69,28 @@ class Exchange(Generic[C]):
         if self._cancelled:
             self.cancel()
 
-    def prepare_resend(self, error: SandpoolError, reconnect_ms: int) -> float:
+    def take(self, event: Event) -> Output | Event | float | None:
+        """Returns what is left to the driver: output, a tool's request, or seconds to sleep."""
+        if event.kind == "reply":
+            self.reply = event.body
+        elif event.kind == "error":
+            return self._prepare_resend(event.body)
+        elif event.kind == "output":
+            self._decoder = self._decoder or OutputDecoder()
+            return self.request.report(self._decoder.decode(event.body))
+        elif event.kind == "display":
+            self.request.show(event.body)
+        elif self.connection and self.call.answered:
+            self.connection.refuse(event.id, "the job is over")
+        else:
+            return event
+        return None
+
+    def last_output(self) -> Iterable[Output]:
+        """The characters that were unfinished at the reply."""
+        return map(self.request.report, self._decoder.finish()) if self._decoder else ()
+
+    def _prepare_resend(self, error: SandpoolError) -> float:
         """Raises `error`, or makes the request unsent again and returns the seconds to wait.
 
         Only a detached lease's is sent again, and only on the word that it never started.
@@ -78,7 +102,7 @@ class Exchange(Generic[C]):
             self._refused_at = self._drained_at = now
         if isinstance(error, Draining) and now - self._refused_at < _MAX_DRAIN_SECONDS:
             self._drained_at = now
-        if self._cancelled or (now - self._drained_at) * 1000 >= reconnect_ms:
+        if self._cancelled or (now - self._drained_at) * 1000 >= self.dialer.reconnect_ms:
             raise error
         self.call = Call(self.request.method)
         self.call.follower = self.request.follower
@@ -94,9 +118,9 @@ class Exchange(Generic[C]):
 
 
 class BaseStream(Generic[C, T]):
-    def __init__(self, operation: Operation[T]) -> None:
-        self._operation = operation
-        self._exchange: Exchange[C] = Exchange(next(operation))
+    def __init__(self, owner: Any, operation: Operation[T]) -> None:
+        self._owner, self._operation = owner, operation
+        self._exchange: Exchange[C] = Exchange(next(operation), owner._dialer)
         self._exchange.request.params["stream"] = True
         self._started = False
         self._result: T | None = None

@@ -12,11 +12,12 @@ import math
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Union
 
 from ._connection import Call, Connection, Follower, NotSent
-from ._errors import Lost, SandpoolError
+from ._errors import Draining, Lost, SandpoolError, UnknownLease
 from ._results import (
     Batch, Ended, Expiry, Fields, File, Hello, LeaseInfo, Leases, Output, Result, Shown,
     Snapshot, SnapshotInfo, parse_batch, parse_result, parse_shown, take_unanswered, take_warnings,
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 _MAX_WAIT_MS = 30_000
 # What a lease's forks take from it, beside what its snapshot holds.
 _INHERITED = ("labels", "recover", "idle_ms", "ttl_ms", "idle_max_ms", "ttl_max_ms", "pause_ms")
+# After these, nothing is left to clean up.
+LEASE_ENDED = (UnknownLease, Lost, Draining)
 
 T = TypeVar("T")
 Data = Union[str, bytes]
@@ -114,6 +117,14 @@ class LeaseState:
     _toolbox: Toolbox = field(repr=False)
     _home: Connection | None = field(repr=False)
     _heritage: Fields = field(repr=False)
+    _client: Any = field(repr=False)
+
+    @property
+    def _dialer(self) -> Any:
+        return self._client._dialer
+
+
+L = TypeVar("L", bound=LeaseState)
 
 
 def resume(operation: Operation[T], outcome: Fields | SandpoolError | None) -> Request:
@@ -294,8 +305,8 @@ def interrupt(self: LeaseState) -> Operation[None]:
 
 
 def release(self: LeaseState) -> Operation[None]:
-    """Destroys the sandbox."""
-    yield make_request("release", locals())
+    with suppress(*LEASE_ENDED):
+        yield make_request("release", locals())
 
 
 def extend(

@@ -8,15 +8,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from signal import SIGKILL
-from typing import Any, Generic, TypeVar, Union
+from typing import Any, Generic, Union
 
 from ._connection import Follower
 from ._errors import BadRequest, Lost, NotFound, SandpoolError
-from ._operations import Data, LeaseState, OnOutput, Operation, Path, Request, make_request, waits
+from ._operations import (
+    Data, L, LeaseState, OnOutput, Operation, Path, Request, make_request, waits,
+)
 from ._results import Fields, Output, OutputDecoder, decode_path
 from ._streams import pieces_to_write
 
-L = TypeVar("L", bound=LeaseState)
 Pty = Union[bool, Mapping[str, int]]
 # What a Process is made of: its description, the request for its streamed output, and the callback.
 Found = tuple[Fields, Union[Request, None], Union[OnOutput, None]]
@@ -76,9 +77,11 @@ class ProcessState(Generic[L]):
         self._decoder, self._stream_decoder = OutputDecoder(), OutputDecoder()
         self._stream_ended = False
         self._failure: Exception | None = None
-        self.__post_init__()
+        self._dialer = lease._dialer
+        if on_output:
+            self._start_reporter()
 
-    def __post_init__(self) -> None:
+    def _start_reporter(self) -> None:
         raise NotImplementedError
 
     def __repr__(self) -> str:

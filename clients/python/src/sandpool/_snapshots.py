@@ -5,23 +5,20 @@ from __future__ import annotations
 import logging
 import os
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
 
 from ._connection import Connection
 from ._errors import BadRequest, SandpoolError
 from ._files import read_pieces
 from ._local_file import replacing
 from ._operations import (
-    Granted, LeaseState, Limits, Network, Operation, Path, Request, SnapshotRef, accept_lease,
+    Granted, L, LeaseState, Limits, Network, Operation, Path, Request, SnapshotRef, accept_lease,
     make_request,
 )
 from ._results import Fields, Snapshot, SnapshotInfo, Snapshots, take_unanswered, take_warnings
 from ._tools import Tools
-
-L = TypeVar("L", bound=LeaseState)
 
 _MAX_FORKS = 4096
 _FORKS_AHEAD = 16
@@ -29,8 +26,8 @@ _PIECE_BYTES = 1 << 20
 
 
 class BaseForks(list[L]):
-    def __init__(self, leases: Iterable[L], source: Snapshot) -> None:
-        super().__init__(leases)
+    def __init__(self, granted: list[Granted], source: Snapshot, parent: L) -> None:
+        super().__init__(type(parent)(*one, parent._client) for one in granted)
         self.memory, self.left_out = source.memory, source.left_out
 
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from ._connection import Connection
 from ._errors import Cancelled, Lost, SandpoolError
-from ._operations import Data, LeaseState, Operation, Path, Request, make_request, waits
+from ._operations import Data, L, LeaseState, Operation, Path, Request, make_request, waits
 from ._results import Fields, decode_path
-
-L = TypeVar("L", bound=LeaseState)
 
 _WRITE_BYTES = 1 << 20
 
@@ -28,7 +26,7 @@ class StreamState(Generic[L]):
 
     def __init__(self, id: int, home: Connection | None, lease: L) -> None:
         assert home
-        self._id, self._home, self._lease = id, home, lease
+        self._id, self._home, self._lease, self._dialer = id, home, lease, lease._dialer
         self._ended = self._closed = False
         self._data = memoryview(b"")
         self._changes: deque[Change] = deque()
