@@ -1,5 +1,8 @@
 """The blocking Python client: jobs, leases, files, streams and tools."""
+import asyncio
+import dataclasses
 import functools
+import inspect
 import io
 import random
 import threading
@@ -7,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from client_packages import LONG, SHOWS_IN_ORDER, STARTS_AND_SLEEPS, sandpool, statuses
+from client_packages import (
+    LONG, SHOWS_IN_ORDER, STARTS_AND_SLEEPS, sandpool, scripted_peer, statuses,
+)
 from harness import wait_until
 
 PIECE = sandpool._files.PIECE_BYTES
@@ -39,6 +44,43 @@ def test_a_run_takes_every_input_and_gives_text_and_exact_bytes(pool):
     assert result.files == [sandpool.File("out\udcfe", b"made")]
     assert result.usage.wall_us > 0
     assert pool.run(argv=["sh", "-c", "cat out*"], files=result.files).stdout == "made"
+
+
+def test_each_key_of_a_reply_reaches_its_own_field():
+    keys = {field.name: field.name.removesuffix("_bytes").replace("_order", "outputs")
+            for field in dataclasses.fields(sandpool.Result)
+            if field.name not in ("exception", "files", "usage")}
+    usage = {"queue_us": 1, "wall_us": 2, "cpu_us": 3, "memory_peak_bytes": 4}
+    raised = {"name": "n", "message": "m", "traceback": "t"}
+    reply = {key: [key] for key in keys.values()}
+    reply.update(usage=usage, exception=raised, files=[])
+    with scripted_peer(lambda id, *_: [[1, id, None, reply]]) as (path, _):
+        assert dataclasses.asdict(sandpool.Client(path).run("")) == {
+            **{name: [key] for name, key in keys.items()},
+            "usage": usage, "exception": raised, "files": []}
+
+
+def test_a_reply_of_nil_ends_the_wait():
+    with scripted_peer(lambda id, *_: [[1, id, None, None]]) as (path, _):
+        assert sandpool.Client(path).stats() == {}
+    with scripted_peer(lambda id, *_: [[1, id, None, None]]) as (path, _):
+        assert asyncio.run(sandpool.AsyncClient(path).stats()) == {}
+
+
+@pytest.mark.parametrize("kind", ["Client", "Lease", "Process", "PortStream", "Watch"])
+def test_each_method_has_its_asyncio_twin(kind):
+    def methods(name):
+        found = inspect.getmembers(getattr(sandpool, name), inspect.isfunction)
+        return {key: method for key, method in found if key[0] != "_"}
+
+    blocking, awaited = methods(kind), methods(f"Async{kind}")
+    assert blocking.keys() == awaited.keys()
+    # These give a stream, a lease, or something for both `await` and `async with`.
+    plain = "stream stream_batch attach lease fork spawn connect watch forward".split()
+    for name, method in blocking.items():
+        assert inspect.signature(method).parameters == inspect.signature(awaited[name]).parameters
+        assert method.__doc__ and not inspect.iscoroutinefunction(method)
+        assert inspect.iscoroutinefunction(awaited[name]) == (name not in plain), name
 
 
 def test_hello_stats_seed_and_limits(pool):

@@ -8,7 +8,7 @@ import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager, closing, suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from . import _api as api
 from . import _operations as operations
@@ -20,7 +20,7 @@ from ._dialer import Dialer
 from ._errors import SandpoolError
 from ._exchange import BaseStream, Exchange
 from ._forward import AsyncForward
-from ._operations import LEASE_ENDED, Operation, Request, producing, resume
+from ._operations import LEASE_ENDED, Operation, Request, producing
 from ._processes import Exit
 from ._results import Batch, Fields, Output, Result
 from ._streams import Change, StreamState
@@ -90,25 +90,32 @@ async def _perform(exchange: Exchange[PumpedConnection]) -> AsyncIterator[Output
         yield output
 
 
-async def _ask(dialer: Dialer[PumpedConnection], request: Request) -> Fields | SandpoolError | None:
+async def _ask(dialer: Dialer[PumpedConnection], request: Request) -> Fields | SandpoolError:
     exchange = Exchange(request, dialer)
     try:
         async for _ in _perform(exchange):
             pass
     except SandpoolError as error:
         return error
-    return exchange.reply
+    return exchange.reply or {}
+
+
+def _resume(operation: Operation[T], outcome: Any) -> Request | StopIteration:
+    """Hands it a reply or an error, or None to start it. Its end is returned, not raised."""
+    try:
+        if isinstance(outcome, SandpoolError):
+            return operation.throw(outcome)
+        return operation.send(outcome)
+    except StopIteration as done:
+        return done
 
 
 async def _drive(dialer: Dialer[PumpedConnection], operation: Operation[T]) -> T:
     with closing(operation):
-        try:
-            request = next(operation)
-            while True:
-                request = resume(operation, await _ask(dialer, request))
-        except StopIteration as done:
-            value: T = done.value
-            return value
+        step = _resume(operation, None)
+        while isinstance(step, Request):
+            step = _resume(operation, await _ask(dialer, step))
+    return cast(T, step.value)
 
 
 async def _in_thread(function: Callable[..., T], *args: object) -> T:
@@ -126,21 +133,14 @@ async def _in_thread(function: Callable[..., T], *args: object) -> T:
 
 async def _drive_in_threads(dialer: Dialer[PumpedConnection], operation: Operation[T]) -> T:
     """For an operation that works on local files between its requests."""
-    def step(outcome: Fields | SandpoolError | None) -> Request | StopIteration:
-        try:
-            return next(operation) if outcome is None else resume(operation, outcome)
-        except StopIteration as done:
-            return done
-
     try:
-        request = await _in_thread(step, None)
-        while isinstance(request, Request):
-            request = await _in_thread(step, await _ask(dialer, request))
+        step = await _in_thread(_resume, operation, None)
+        while isinstance(step, Request):
+            step = await _in_thread(_resume, operation, await _ask(dialer, step))
     except BaseException:
         await _in_thread(operation.close)
         raise
-    value: T = request.value
-    return value
+    return cast(T, step.value)
 
 
 class AsyncStream(BaseStream[PumpedConnection, T]):

@@ -13,10 +13,11 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from queue import SimpleQueue
 from signal import SIGKILL
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack  # type: ignore[import]
 
@@ -37,7 +38,8 @@ class NotSent(Exception):
     """The connection was dead before the first byte, so the request may go to another."""
 
 
-class Event(NamedTuple):
+@dataclass
+class Event:
     """An "output", a "display", or a "tool" request and its id; last, a "reply" or an "error"."""
     kind: str
     body: Any
@@ -47,16 +49,15 @@ class Event(NamedTuple):
 class Call:
     """A request in flight."""
 
-    def __init__(self, method: str) -> None:
-        self.method = method
-        self.id = 0
-        self.end = 0  # Its last byte's place among those that its connection sends.
+    id = 0
+    end = 0  # Its last byte's place among those that its connection sends.
+    answered = abandoned = False
+    lease: str | None = None
+    is_unnamed = True  # What it makes can be found only by its reply.
+
+    def __init__(self, method: str, follower: Follower | None = None) -> None:
+        self.method, self.follower = method, follower
         self.events: deque[Event] = deque()
-        self.answered = False
-        self.abandoned = False
-        self.lease: str | None = None
-        self.is_unnamed = True  # What it makes can be found only by its reply.
-        self.follower: Follower | None = None
 
     def add(self, event: Event) -> None:
         self.events.append(event)
@@ -124,7 +125,7 @@ class Connection:
             SimpleNamespace(read=sock.recv), read_size=_READ_BYTES,
             max_buffer_size=2 * MAX_MESSAGE_BYTES)
         self._inbox: deque[list[Any]] = deque()
-        self._outbox: deque[memoryview] = deque()
+        self._outbox: deque[bytes | memoryview] = deque()
         self._queued_bytes = self._sent_bytes = 0
         self._ids = itertools.count(1)
         # Reentrant, since the garbage collector may abandon a stream at any point.
@@ -226,7 +227,7 @@ class Connection:
             if not self.usable:
                 return False
             try:
-                self._outbox.append(memoryview(data))
+                self._outbox.append(data)
                 self._queued_bytes += len(data)
                 if len(self._outbox) == 1 and self._send_some():
                     threading.Thread(target=self._flush, daemon=True).start()
@@ -240,13 +241,15 @@ class Connection:
 
     def _send_some(self) -> bool:
         """Under the lock, so that close() knows what has left. Says whether more remains."""
+        data = self._outbox[0]
         try:
-            count = self._socket.send(self._outbox[0], _AT_ONCE)
+            count = self._socket.send(data, _AT_ONCE)
         except BlockingIOError:
             return True
         self._sent_bytes += count
-        self._outbox[0] = self._outbox[0][count:]
-        if not self._outbox[0]:
+        if count < len(data):
+            self._outbox[0] = memoryview(data)[count:]
+        else:
             self._outbox.popleft()
         return bool(self._outbox)
 

@@ -33,8 +33,7 @@ class Exchange(Generic[C]):
 
     def __init__(self, request: Request, dialer: Dialer[C]) -> None:
         self.request, self.dialer = request, dialer
-        self.call = request.call or Call(request.method)
-        self.call.follower = request.follower
+        self.call = request.call or Call(request.method, request.follower)
         self.connection = cast("C", request.home) if request.call else None
         self._may_resend = request.outlasts_daemon and not request.call
 
@@ -72,7 +71,7 @@ class Exchange(Generic[C]):
     def take(self, event: Event) -> Output | Event | float | None:
         """Returns what is left to the driver: output, a tool's request, or seconds to sleep."""
         if event.kind == "reply":
-            self.reply = event.body
+            self.reply = event.body or {}
         elif event.kind == "error":
             return self._prepare_resend(event.body)
         elif event.kind == "output":
@@ -104,8 +103,7 @@ class Exchange(Generic[C]):
             self._drained_at = now
         if self._cancelled or (now - self._drained_at) * 1000 >= self.dialer.reconnect_ms:
             raise error
-        self.call = Call(self.request.method)
-        self.call.follower = self.request.follower
+        self.call = Call(self.request.method, self.request.follower)
         self.connection = self.request.home = self.request.call = None
         self._dead_connections = 0
         self._delay = min(2 * self._delay, _MAX_DELAY_SECONDS)

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Union
 
 from ._connection import Call, Connection, Follower, NotSent
-from ._errors import Draining, Lost, SandpoolError, UnknownLease
+from ._errors import Draining, Lost, UnknownLease
 from ._results import (
     Batch, Ended, Expiry, Fields, File, Hello, LeaseInfo, Leases, Output, Result, Shown,
     Snapshot, SnapshotInfo, parse_batch, parse_result, parse_shown, take_unanswered, take_warnings,
@@ -127,14 +127,6 @@ class LeaseState:
 L = TypeVar("L", bound=LeaseState)
 
 
-def resume(operation: Operation[T], outcome: Fields | SandpoolError | None) -> Request:
-    """Hands it the reply to its request, or the error."""
-    assert outcome is not None
-    if isinstance(outcome, SandpoolError):
-        return operation.throw(outcome)
-    return operation.send(outcome)
-
-
 def finish(operation: Operation[T], reply: Fields) -> T:
     """The value of an operation that makes one request."""
     try:
@@ -179,29 +171,36 @@ def _encode_files(files: Files) -> list[Fields]:
     ]
 
 
+def _snapshot_id(snapshot: SnapshotRef) -> str:
+    return snapshot.id if isinstance(snapshot, (Snapshot, SnapshotInfo)) else snapshot
+
+
+_ENCODERS: dict[str, Callable[[Any], object]] = {
+    "files": _encode_files, "path": encode_path, "to": encode_path, "cwd": encode_path, "env": dict,
+    "snapshot": _snapshot_id,
+}
+
+
 def make_request(method: str, arguments: Fields) -> Request:
     """From an operation's `locals()`, whose names are the protocol's."""
-    params = {key: value for key, value in arguments.items() if value is not None}
-    request = Request(method, params, on_output=params.pop("on_output", None),
-                      on_display=params.pop("on_display", None))
-    owner = params.pop("self")
-    if isinstance(owner, LeaseState):
-        params["lease"], request.toolbox, request.home = owner.id, owner._toolbox, owner._home
-        request.outlasts_daemon = owner._home is None
-    if isinstance(params.get("snapshot"), (Snapshot, SnapshotInfo)):
-        params["snapshot"] = params["snapshot"].id
+    params: Fields = {}
+    request = Request(method, params)
+    for key, value in arguments.items():
+        if value is None:
+            continue
+        if key == "self":
+            if isinstance(value, LeaseState):
+                params["lease"], request.home = value.id, value._home
+                request.toolbox, request.outlasts_daemon = value._toolbox, value._home is None
+        elif key in ("on_output", "on_display"):
+            setattr(request, key, value)
+        else:
+            params[key] = _ENCODERS[key](value) if key in _ENCODERS else value
     if request.on_output or request.on_display:
         params["stream"] = True
     if "tools" in params:
         request.toolbox = make_toolbox(params["tools"])
         params["tools"] = grants(request.toolbox)
-    if "files" in params:
-        params["files"] = _encode_files(params["files"])
-    for key in ("path", "to", "cwd"):
-        if key in params:
-            params[key] = encode_path(params[key])
-    if "env" in params:
-        params["env"] = dict(params["env"])
     return request
 
 

@@ -313,34 +313,20 @@ def _describe(display: Display) -> str:
 
 
 def parse_result(reply: Fields) -> Result:
-    raised, usage = reply.get("exception"), reply["usage"]
+    """In the order of Result's fields: so many keywords would slow every job down."""
+    get, raised, usage = reply.get, reply.get("exception"), reply["usage"]
     return Result(
-        status=reply["status"],
-        exit_code=reply.get("exit_code"),
-        signal=reply.get("signal"),
-        stdout_bytes=reply["stdout"],
-        stderr_bytes=reply["stderr"],
-        stdout_dropped=reply["stdout_dropped"],
-        stderr_dropped=reply["stderr_dropped"],
-        exception=raised and Raised(raised["name"], raised["message"], raised["traceback"]),
-        value=reply.get("value"),
-        displays=reply["displays"],
-        files=[File(decode_path(f["path"]), f["data"], f["executable"]) for f in reply["files"]],
-        limits_hit=reply["limits_hit"],
-        usage=Usage(
-            usage["queue_us"], usage["wall_us"], usage["cpu_us"], usage.get("memory_peak_bytes")),
-        run=reply["run"],
-        sandbox=reply["sandbox"],
-        host=reply["host"],
-        warm=reply["warm"],
-        isolation=reply["isolation"],
-        alive=reply.get("alive"),
-        recovered=reply.get("recovered"),
-        limits=reply.get("limits", {}),
-        warnings=take_warnings(reply),
-        left_out=reply.get("left_out") or [],
-        _order=reply.get("outputs"),
-    )
+        reply["status"], get("exit_code"), get("signal"), reply["stdout"], reply["stderr"],
+        reply["stdout_dropped"], reply["stderr_dropped"],
+        raised and Raised(raised["name"], raised["message"], raised["traceback"]),
+        get("value"), reply["displays"],
+        reply["files"] and [
+            File(decode_path(f["path"]), f["data"], f["executable"]) for f in reply["files"]],
+        reply["limits_hit"],
+        Usage(usage["queue_us"], usage["wall_us"], usage["cpu_us"], usage.get("memory_peak_bytes")),
+        reply["run"], reply["sandbox"], reply["host"], reply["warm"], reply["isolation"],
+        get("alive"), get("recovered"), get("limits", {}),
+        take_warnings(reply) if "warnings" in reply else [], get("left_out") or [], get("outputs"))
 
 
 def parse_batch(reply: Fields) -> Batch:

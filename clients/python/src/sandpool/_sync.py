@@ -21,7 +21,7 @@ from ._dialer import Dialer
 from ._errors import BadRequest, SandpoolError
 from ._exchange import BaseStream, Exchange
 from ._forward import Forward
-from ._operations import LEASE_ENDED, Operation, producing, resume
+from ._operations import LEASE_ENDED, Operation, producing
 from ._processes import Exit
 from ._results import Batch, Output, Result
 from ._streams import Change, StreamState
@@ -43,8 +43,8 @@ def _serve_tool(connection: Connection, toolbox: Toolbox, event: Event) -> None:
 def _perform(exchange: Exchange[BlockingConnection]) -> Iterator[Output]:
     """Yields the request's output, and leaves its reply in `exchange`."""
     request, dialer = exchange.request, exchange.dialer
-    for name, tool in request.toolbox.items():
-        if inspect.iscoroutinefunction(tool.function):
+    for name in request.toolbox:
+        if inspect.iscoroutinefunction(request.toolbox[name].function):
             raise BadRequest(f"the tool {name} is a coroutine function: use AsyncClient")
     with exchange:
         while exchange.reply is None:
@@ -73,7 +73,7 @@ def _drive(dialer: Dialer[BlockingConnection], operation: Operation[T]) -> T:
                     pass
             except SandpoolError as error:
                 failure = error
-            request = resume(operation, failure or exchange.reply)
+            request = operation.throw(failure) if failure else operation.send(exchange.reply or {})
     except StopIteration as done:
         value: T = done.value
         return value
