@@ -94,6 +94,23 @@ struct span exchange_raw_body(const struct exchange *exchange)
 	return data ? (struct span){ data, evbuffer_get_length(input) } : span_of("");
 }
 
+bool exchange_take_piece(struct exchange *exchange, uint64_t *offset, json_t **ret)
+{
+	struct evbuffer *body = request_body(exchange->request);
+	size_t size = evbuffer_get_length(body);
+	bool is_last = request_body_has_ended(exchange->request);
+	if (size < REQUEST_WINDOW_BYTES && !is_last)
+		return false;
+
+	const char *data = size > 0 ? (const char *)evbuffer_pullup(body, -1) : "";
+	*ret = json_pack("{s:o,s:I,s:b}", "data", json_stringn_nocheck(data, size), "offset",
+			 (json_int_t)*offset, "more", !is_last);
+	*offset += size;
+	evbuffer_drain(body, size);
+	request_stream_body(exchange->request);
+	return true;
+}
+
 /* A parsed body is kept while its job runs, and may take far more than its size. */
 static bool hold_values(struct exchange *exchange, size_t count)
 {

@@ -97,6 +97,11 @@ void *exchange_new_state(struct exchange *exchange, size_t size, void (*free_sta
 const char *exchange_header(const struct exchange *exchange, const char *name);
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
 struct span exchange_raw_body(const struct exchange *exchange);
+/*
+ * Takes what has come of a streamed body, as a new object of `data`, `offset` and `more`, and moves
+ * *offset past it. False until there is a window of it, or its end.
+ */
+bool exchange_take_piece(struct exchange *exchange, uint64_t *offset, json_t **ret);
 /* Sets exchange->body to the request's JSON object; or fails with `status`, and returns false. */
 bool exchange_parse_body(struct exchange *exchange, int status);
 /* The same for any text, in place of the last. */

@@ -132,20 +132,12 @@ static void on_piece_taken(struct exchange *exchange, const msgpack_object *resu
 static void send_piece(struct exchange *exchange)
 {
 	struct transfer *transfer = exchange->state;
-	struct evbuffer *body = request_body(exchange->request);
-	size_t size = evbuffer_get_length(body);
-	bool is_last = request_body_has_ended(exchange->request);
-	if (transfer->is_calling || (size < REQUEST_WINDOW_BYTES && !is_last))
+	json_t *piece;
+	if (transfer->is_calling || !exchange_take_piece(exchange, &transfer->offset, &piece))
 		return;
-
-	const char *data = size > 0 ? (const char *)evbuffer_pullup(body, -1) : "";
-	json_t *piece = next_piece(transfer);
-	json_object_set_new(piece, "data", json_stringn_nocheck(data, size));
-	json_object_set_new(piece, "more", json_boolean(!is_last));
-	evbuffer_drain(body, size);
-	request_stream_body(exchange->request);
-	transfer->offset += size;
-	transfer->is_last = is_last;
+	json_object_set(piece, "transfer", transfer->id);
+	transfer->is_calling = true;
+	transfer->is_last = request_body_has_ended(exchange->request);
 	exchange_call(exchange, "import_snapshot", piece, on_piece_taken);
 }
 

@@ -69,21 +69,12 @@ static void on_piece_taken(struct exchange *exchange, const msgpack_object *resu
 static void send_piece(struct exchange *exchange)
 {
 	struct tree *tree = exchange->state;
-	struct evbuffer *body = request_body(exchange->request);
-	size_t size = evbuffer_get_length(body);
-	bool is_last = request_body_has_ended(exchange->request);
-	if (tree->is_sending || (size < REQUEST_WINDOW_BYTES && !is_last))
+	json_t *piece;
+	if (tree->is_sending || !exchange_take_piece(exchange, &tree->offset, &piece))
 		return;
-
-	const char *data = size > 0 ? (const char *)evbuffer_pullup(body, -1) : "";
-	json_t *piece = json_pack("{s:o,s:I,s:b}", "data", json_stringn_nocheck(data, size),
-				  "offset", (json_int_t)tree->offset, "more", !is_last);
 	json_object_update(piece, tree->params);
-	evbuffer_drain(body, size);
-	request_stream_body(exchange->request);
-	tree->offset += size;
 	tree->is_sending = true;
-	tree->is_last = is_last;
+	tree->is_last = request_body_has_ended(exchange->request);
 	exchange_call(exchange, "put", piece, on_piece_taken);
 }
 
