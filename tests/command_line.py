@@ -88,20 +88,27 @@ def without_daemon(folder):
 
 
 @contextlib.contextmanager
-def mock_daemon(path, result):
-    """Answers one request with what the real daemon would never say: `result`, or raw bytes."""
-    def serve():
-        connection, _ = listener.accept()
-        with connection:
-            request = next(msgpack.Unpacker(connection.makefile("rb", buffering=0)))
-            connection.sendall(result if isinstance(result, bytes)
-                               else msgpack.packb([1, request[1], None, result]))
+def serving_once(path, serve):
+    """Calls `serve(peer, requests)` in a thread for the first client. Yields the flag for it."""
+    def accept():
+        with listener.accept()[0] as peer:
+            serve(peer, msgpack.Unpacker(peer.makefile("rb", buffering=0)))
 
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(path))
         listener.listen()
         listener.settimeout(PATIENCE)
-        thread = threading.Thread(target=serve)
+        thread = threading.Thread(target=accept)
         thread.start()
         yield ("--socket", path)
         thread.join()
+
+
+def mock_daemon(path, result):
+    """Answers one request with what the real daemon would never say: `result`, or raw bytes."""
+    def serve(peer, requests):
+        request = next(requests)
+        peer.sendall(result if isinstance(result, bytes)
+                     else msgpack.packb([1, request[1], None, result]))
+
+    return serving_once(path, serve)

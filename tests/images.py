@@ -2,12 +2,12 @@
 import functools
 import gzip
 import hashlib
-import io
 import json
 import platform
 import subprocess
 import tarfile
 
+from archives import tar
 from harness import need_program
 
 HOST = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
@@ -37,14 +37,6 @@ def link(name, target):
 
 def hard_link(name, target):
     return entry(name, tarfile.LNKTYPE, linkname=str(target))
-
-
-def tar(*entries, form=tarfile.PAX_FORMAT):
-    out = io.BytesIO()
-    with tarfile.open(fileobj=out, mode="w", format=form) as archive:
-        for info, data in entries:
-            archive.addfile(info, io.BytesIO(data))
-    return out.getvalue()
 
 
 def tar_of(path):

@@ -2,15 +2,13 @@
 import contextlib
 import os
 import signal
-import socket
 import stat
-import threading
 
 import msgpack
 import pytest
 
 import archives
-from command_line import running, sandpool
+from command_line import running, sandpool, serving_once
 from examples import examples
 from harness import PATIENCE, SANDPOOL, wait_until
 from leases import Lease
@@ -116,23 +114,17 @@ def test_the_manuals_example(start_daemon, tmp_path):
 @contextlib.contextmanager
 def hostile_daemon(path, archive, end=True):
     """Says that whatever is asked for is a folder, of which `archive` is the tar."""
-    def serve():
+    def serve(peer, requests):
         results = [{"type": "dir", "mode": 0o7777, "modified": float("nan")}, {"stream": 1},
                    *({"data": archive[at:at + PIECE], "end": end and at + PIECE >= len(archive)}
                      for at in range(0, len(archive) or 1, PIECE))]
-        with listener.accept()[0] as peer, contextlib.suppress(ConnectionError):
-            for request in msgpack.Unpacker(peer.makefile("rb", buffering=0)):
+        with contextlib.suppress(ConnectionError):
+            for request in requests:
                 if results:
                     peer.sendall(msgpack.packb([1, request[1], None, results.pop(0)]))
 
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(path))
-        listener.listen()
-        listener.settimeout(PATIENCE)
-        thread = threading.Thread(target=serve)
-        thread.start()
-        yield "--socket", path
-        thread.join()
+    with serving_once(path, serve) as where:
+        yield where
     path.unlink()
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from fleet_rig import Fleet
 from harness import wait_until
+from harness.tenants import TOKENS
 
-TOKENS = {"acme": "token-of-acme-0123456789", "umbra": "token-of-umbra-0123456789"}
 # Every host has `one`, which a single lease fills. `odd` sees a different mount on each host,
 # and `early` imports a different module.
 COMMON = """

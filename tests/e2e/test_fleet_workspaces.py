@@ -15,10 +15,10 @@ from fleet_rig import Fleet, signed_record
 from harness import LATE, PATIENCE, wait_until
 from harness.doors import HttpDoor
 from harness.e2b import FLAGS, Sdk
+from harness.tenants import TOKENS
 from leases import Lease
 from test_ports import DEAF, DIGEST, ECHO, connect, exchange, read_to_end, serving
 
-TOKENS = {"acme": "token-of-acme-0123456789", "umbra": "token-of-umbra-0123456789"}
 MINUTE, HOUR = 60_000, 3_600_000
 # Both have `one`, which a single lease fills.
 COMMON = """

@@ -185,7 +185,7 @@ def test_what_is_special_is_made_plain(importer):
 def test_names_are_kept_as_bytes(importer, form):
     names = ["\u00e9", "e\u0301", os.fsdecode(b"\xff"), "a\nb", "ő" * 120]
     layer = tar(*(file(name) for name in names), link("l", names[1]), hard_link("h", names[4]),
-                form=form)
+                format=form)
     assert importer.tree(oci(layer), env={"LANG": "C.UTF-8"}) == {
         **dict.fromkeys(names, ""), "l": f"-> {names[1]}", "h": ""}
 

@@ -8,9 +8,9 @@ import pytest
 from command_line import sandpool
 from examples import examples
 from harness import LATE, SANDPOOL, Daemon, need_root, wait_until
+from harness.tenants import TOKENS, write_tokens
 from leases import Lease
 
-TOKENS = {"acme": "token-of-acme-0123456789", "umbra": "token-of-umbra-0123456789"}
 MINUTE, HOUR = 60_000, 3_600_000
 SETTINGS = """
 [pool.plain]
@@ -34,10 +34,7 @@ ttl_max = 30min
 @pytest.fixture(scope="module")
 def shared_host(tmp_path_factory):
     need_root("to be the operator of a host with tenants")
-    folder = tmp_path_factory.mktemp("tokens")
-    for tenant, token in TOKENS.items():
-        (folder / tenant).touch(mode=0o600)
-        (folder / tenant).write_text(token)
+    folder = write_tokens(tmp_path_factory.mktemp("tokens"))
     with Daemon(SETTINGS.format(folder=folder)) as daemon:
         yield daemon
 

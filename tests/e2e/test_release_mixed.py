@@ -8,6 +8,7 @@ from command_line import sandpool
 from fleet_rig import Fleet
 from harness import wait_until
 from harness.doors import McpDoor
+from harness.tenants import TOKENS
 from releases import RECORDS, stored
 from releases.builds import CURRENT, build_release
 from releases.player import Player, common_daemon, scenario_params
@@ -16,7 +17,6 @@ from releases.player import Player, common_daemon, scenario_params
 pytestmark = [pytest.mark.full, pytest.mark.unsanitized, pytest.mark.timeout(900)]
 each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
 
-TOKENS = {"acme": "token-of-acme-0123456789", "umbra": "token-of-umbra-0123456789"}
 # Each host has a pool of its own name. Both have `one`, which a single lease fills.
 SETTINGS = """
 [pool.{name}]

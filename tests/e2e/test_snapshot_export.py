@@ -12,6 +12,7 @@ import pytest
 
 from command_line import at_terminal, mock_daemon, running, sandpool
 from harness import Daemon, wait_until
+from harness.tenants import write_tokens
 
 pytestmark = pytest.mark.full
 MIB = 1 << 20
@@ -44,10 +45,7 @@ CHECK = {"code": "echo $kept $GIVEN; cmp noise twin && echo same", "mode": "cell
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tokens")
-    for name, token in TOKENS.items():
-        (folder / name).touch(mode=0o600)
-        (folder / name).write_text(token)
+    folder = write_tokens(tmp_path_factory.mktemp("tokens"), TOKENS)
     with Daemon(SETTINGS.format(folder=folder)) as daemon:
         yield daemon
 

@@ -10,6 +10,7 @@ import pytest
 
 from fleet_rig import Fleet
 from harness import Daemon, wait_until
+from harness.tenants import TOKENS
 
 # Three leases fill a host. Only `a` has the pool `own`.
 SETTINGS = """
@@ -32,7 +33,6 @@ token_file = {folder}/acme
 token_file = {folder}/umbra
 """
 OWN = "[pool.own]\nruntime = shell\nlazy = yes\n"
-TOKENS = {"acme": "token-of-acme-0123456789", "umbra": "token-of-umbra-0123456789"}
 SHOW = {"code": "echo $kept; cat file", "mode": "cell"}
 NAMES = (f"näme {number}\r\n* :{{x}}" for number in itertools.count())
 

@@ -20,23 +20,18 @@ static int check_entry(const char *path, const struct stat *info, int kind, stru
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	char place[] = "/tmp/sandpool-fuzz-XXXXXX";
-	AUTO_FREE char *archive = malloc(size + 1);
-	AUTO_CLOSE int start = tree_open_folder(AT_FDCWD, ".");
-	AUTO_CLOSE int top = mkdtemp(place) ? tree_open_folder(AT_FDCWD, place) : -1;
-	CHECK(archive && start >= 0 && top >= 0);
-	mend_checksums(memcpy(archive, data, size), size);
-	const struct scratch_unpacking how = { .layout = &(struct scratch_layout){ .base_fd = top },
-					       .read = lend,
-					       .context = &(struct span){ archive, size },
-					       .is_layer = true,
-					       .max_bytes = MIB };
+	struct trial trial = trial_begin(data, size);
+	const struct scratch_unpacking how = {
+		.layout = &(struct scratch_layout){ .base_fd = trial.top },
+		.read = lend,
+		.context = &trial.rest,
+		.is_layer = true,
+		.max_bytes = MIB
+	};
 	struct tree_error why = { 0 };
 	int rc = scratch_unpack(&how, &why);
 	CHECK((rc < 0) == (why.text[0] != '\0'));
-	(void)nftw(place, check_entry, 16, FTW_PHYS);
-	rc = tree_remove(start, place, &why);
-	rc |= fchdir(start);
-	CHECK(rc == 0);
+	(void)nftw(trial.place, check_entry, 16, FTW_PHYS);
+	trial_end(&trial);
 	return 0;
 }

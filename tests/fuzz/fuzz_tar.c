@@ -23,21 +23,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	while (watch_event_take(&rest, &type, &path))
 		CHECK(path_is_beneath(path));
 
-	char place[] = "/tmp/sandpool-fuzz-XXXXXX";
-	AUTO_FREE char *archive = malloc(size + 1);
-	AUTO_CLOSE int start = tree_open_folder(AT_FDCWD, ".");
-	AUTO_CLOSE int top = mkdtemp(place) ? tree_open_folder(AT_FDCWD, place) : -1;
-	CHECK(archive && start >= 0 && top >= 0);
-	mend_checksums(memcpy(archive, data, size), size);
-	rest = (struct span){ archive, size };
+	struct trial trial = trial_begin(data, size);
 	const struct tar_unpacking how = {
-		.read = lend, .context = &rest, .mode_mask = ACCESSPERMS, .max_bytes = MIB
+		.read = lend, .context = &trial.rest, .mode_mask = ACCESSPERMS, .max_bytes = MIB
 	};
 	struct tree_error why = { 0 };
-	int rc = tar_unpack(&(struct tree_place){ top, "target", "stage" }, &how, &why);
-	CHECK(count_entries(top) == (rc == 0));
-	rc = tree_remove(start, place, &why);
-	rc |= fchdir(start);
-	CHECK(rc == 0);
+	int rc = tar_unpack(&(struct tree_place){ trial.top, "target", "stage" }, &how, &why);
+	CHECK(count_entries(trial.top) == (rc == 0));
+	trial_end(&trial);
 	return 0;
 }
