@@ -52,6 +52,18 @@ KEPT = {
     "a memfd and its mapping": (
         "memory = os.memfd_create('m'); os.write(memory, b'abc'); seen = mmap.mmap(memory, 3)",
         "seen[0] = 120; os.pread(memory, 9, 0), os.lseek(memory, 0, 1)", "(b'xbc', 3)"),
+    "a file that is open under a name that it has lost": (
+        "os.mkdir('logs'); linked = open('draft', 'wb+', 0); linked.write(b'ab')\n"
+        "os.link('draft', 'logs/final'); os.unlink('draft'); part = mmap.mmap(linked.fileno(), 1)",
+        "linked.write(b'c'); part[0] = 120; open('logs/final').read()", "'xbc'"),
+    "a file that was given its name later": (
+        "late = os.open('/tmp', os.O_TMPFILE | os.O_WRONLY)\n"
+        "os.link(f'/proc/self/fd/{late}', '/tmp/late', src_dir_fd=late)",
+        "os.write(late, b'x'); open('/tmp/late').read()", "'x'"),
+    "a named semaphore, which libc maps, links and closes": (
+        "libc.sem_open.restype = ctypes.c_void_p\n"
+        "semaphore = ctypes.c_void_p(libc.sem_open(b'/s', os.O_CREAT, 0o600, 0))",
+        "libc.sem_post(semaphore); open('/dev/shm/sem.s', 'rb').read(1)", r"b'\x01'"),
     "duplicates share an offset": (
         "open('text', 'w').write('abcd'); first = os.open('text', os.O_RDONLY)\n"
         "second, apart = os.dup(first), os.open('text', os.O_RDONLY)",
@@ -137,6 +149,14 @@ def test_a_robust_mutex_is_freed_when_a_copy_ends(prepared):
               files={"mutex": bytes(64)})
     assert copy.value(mutex + "ctypes.CDLL(None).pthread_mutex_trylock(mutex)") == str(
         errno.EOWNERDEAD)
+
+
+def test_a_file_whose_name_cannot_be_found_is_named(client):
+    lease = Lease(client)
+    lease.ok("import os; os.mkdir('shut'); file = open('draft', 'w'); os.link('draft', 'shut/a')\n"
+             "os.unlink('draft'); os.chmod('shut', 0)")
+    [note] = save(lease)["left_out"]
+    assert "/sandbox/draft" in note
 
 
 def test_pools_of_lost_processes_fail_and_do_not_wait(client):

@@ -17,7 +17,7 @@
 
 #define DELETED " (deleted)"
 #define MEMFD "/memfd:"
-/* Where each file with no name is mapped for a moment, to learn how maps numbers it. */
+/* Where each file that maps cannot name is mapped for a moment, to learn how maps numbers it. */
 #define PROBES_ADDRESS (IMAGE_ZONE_START + 768 * MIB)
 enum {
 	MAX_MEMFD_NAME_BYTES = 249,
@@ -94,6 +94,35 @@ static int add_unnamed(struct survey *survey, char *name, struct image_file file
 	return add_file(survey, file, name, key);
 }
 
+/* Opens the file that is to be added next, and maps it for read_probes. Returns the descriptor. */
+static int probe(struct survey *survey, const char *path, mode_t mode, const char *name)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 && errno == EACCES && chmod(path, S_IRUSR) == 0) {
+		fd = open(path, O_RDONLY | O_CLOEXEC);
+		(void)chmod(path, mode & ALLPERMS);
+	}
+	if (fd < 0)
+		return survey_fail(survey, -errno, "read ", name);
+	void *place = pointer_to(PROBES_ADDRESS + survey->footer.file_count * IMAGE_PAGE);
+	if (mmap(place, IMAGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_FIXED, fd, 0) == MAP_FAILED)
+		return survey_fail(survey, -errno, "map ", name);
+	return fd;
+}
+
+int survey_add_link(struct survey *survey, const char *path)
+{
+	struct stat info;
+	if (stat(path, &info) < 0)
+		return survey_fail(survey, -errno, "read ", path);
+	int fd = probe(survey, path, info.st_mode, path);
+	if (fd < 0)
+		return fd;
+	close(fd);
+	return add_file(survey, (struct image_file){ .kind = IMAGE_FILE_SCRATCH }, path,
+			(struct file_key){ .fd = -1 });
+}
+
 static int add_open_file(struct survey *survey, int fd, const struct stat *info)
 {
 	char link[32];
@@ -102,16 +131,9 @@ static int add_open_file(struct survey *survey, int fd, const struct stat *info)
 	ssize_t size = readlink(link, name, PATH_MAX);
 	name[size < 0 ? 0 : size] = '\0';
 	/* One of its own, since the worker's has an offset to keep and may be only for writing. */
-	int own = open(link, O_RDONLY | O_CLOEXEC);
-	if (own < 0 && errno == EACCES && fchmod(fd, S_IRUSR) == 0) {
-		own = open(link, O_RDONLY | O_CLOEXEC);
-		(void)fchmod(fd, info->st_mode & ALLPERMS);
-	}
+	int own = probe(survey, link, info->st_mode, name);
 	if (own < 0)
-		return survey_fail(survey, -errno, "read ", name);
-	void *probe = pointer_to(PROBES_ADDRESS + survey->footer.file_count * IMAGE_PAGE);
-	if (mmap(probe, IMAGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_FIXED, own, 0) == MAP_FAILED)
-		return survey_fail(survey, -errno, "map ", name);
+		return own;
 	struct image_file file = { .mode = info->st_mode & ACCESSPERMS,
 				   .identity = { .size = (uint64_t)info->st_size,
 						 .device = info->st_dev,

@@ -49,6 +49,8 @@ int survey_fail(struct survey *survey, int rc, const char *action, const char *o
 int survey_add_text(struct survey *survey, const char *text);
 /* For a descriptor of a file with no name. Call it before survey_mappings. */
 int survey_add_descriptor(struct survey *survey, int fd);
+/* Likewise, for a file in scratch that may be mapped under a name that it has lost. */
+int survey_add_link(struct survey *survey, const char *path);
 int survey_mappings(struct survey *survey);
 /* A file that must not change, though it is not mapped. Those in scratch are passed over. */
 int survey_add_dependency(struct survey *survey, const char *path);

@@ -77,6 +77,9 @@ static int describe(struct writer_plan *plan, struct survey *survey)
 		rc = survey_add_text(survey, plan->order->interpreter);
 	for (size_t i = 0; rc >= 0 && i < plan->unnamed_count; i++)
 		rc = survey_add_descriptor(survey, plan->unnamed_fds[i]);
+	const struct span links = plan->links;
+	for (size_t at = 0; rc >= 0 && at < links.size; at += strlen(links.data + at) + 1)
+		rc = survey_add_link(survey, links.data + at);
 	if (rc >= 0)
 		rc = survey_add_dependency(survey, plan->order->interpreter);
 	if (rc >= 0)

@@ -10,8 +10,8 @@ struct writer_plan {
 	int out_fd;
 	const int *unnamed_fds; /* of regular files, whose contents the image is to hold */
 	size_t unnamed_count;
-	struct span dependencies; /* paths, each with its NUL */
-	char why[PATH_MAX + 256]; /* set on failure */
+	struct span links, dependencies; /* paths, each with its NUL */
+	char why[PATH_MAX + 256];        /* set on failure */
 	/* Set in the restored worker, as all of this is part of the image. */
 	const struct image_handoff *handoff;
 	bool was_open[IMAGE_MAX_DESCRIPTORS];

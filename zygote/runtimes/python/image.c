@@ -114,14 +114,15 @@ static PyObject *write_image(PyObject *module, PyObject *args)
 	(void)module;
 	struct writer_plan plan = { .order = &order };
 	const char *unnamed;
-	Py_ssize_t unnamed_bytes, dependencies_bytes;
+	Py_ssize_t unnamed_bytes, links_bytes, dependencies_bytes;
 	PyObject *arrivals;
-	if (!PyArg_ParseTuple(args, "iy#y#O!", &plan.out_fd, &unnamed, &unnamed_bytes,
-			      &plan.dependencies.data, &dependencies_bytes, &PyList_Type,
-			      &arrivals))
+	if (!PyArg_ParseTuple(args, "iy#y#y#O!", &plan.out_fd, &unnamed, &unnamed_bytes,
+			      &plan.links.data, &links_bytes, &plan.dependencies.data,
+			      &dependencies_bytes, &PyList_Type, &arrivals))
 		return NULL;
 	plan.unnamed_fds = (const void *)unnamed;
 	plan.unnamed_count = (size_t)unnamed_bytes / sizeof(int);
+	plan.links.size = (size_t)links_bytes;
 	plan.dependencies.size = (size_t)dependencies_bytes;
 
 	/* The GIL stays held, so that other threads change no pages of which there are now two. */

@@ -129,12 +129,15 @@ class Arrival:
         _unblock(self.mask, self.collects)
 
 
+def _with_nuls(paths: list[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
 def _write(out_fd: int, arrival: Arrival) -> None:
     descriptors = arrival.descriptors
     unnamed = b"".join(fd.to_bytes(4, sys.byteorder) for fd in descriptors.unnamed)
-    dependencies = b"".join(os.fsencode(path) + b"\0"
-                            for path in descriptors.dependencies + _module_files())
-    native.write_image(out_fd, unnamed, dependencies, arrival.handoff)
+    native.write_image(out_fd, unnamed, _with_nuls([*descriptors.links.paths.values()]),
+                       _with_nuls(descriptors.dependencies + _module_files()), arrival.handoff)
 
 
 def serve_order() -> Arrival | None:

@@ -11,7 +11,7 @@ import os
 import stat
 import sys
 
-from . import image_sockets, native
+from . import image_links, image_sockets, native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -129,6 +129,12 @@ class Descriptors:
         self._stdio: Sequence[int] = ()
         self._unwatched: set[int] = set()
         self._all = self._find()
+        files = [opened for opened in self._all if stat.S_ISREG(opened.info.st_mode)]
+        self.links = image_links.Links(
+            [(file.info.st_ino, file.path) for file in files
+             if file.info.st_nlink > 0 and not _is_at(file.path, file.key)],
+            [file.info.st_ino for file in files])
+        self.left_out += self.links.left_out
 
         streams = [os.fstat(fd).st_ino for fd in stdio]
         for opened in self._all:
@@ -169,7 +175,7 @@ class Descriptors:
         self._keep(lambda: opened.place(self._stdio[index]), opened)
 
     def _keep_file(self, opened: Opened) -> None:
-        path, seals = opened.path, 0
+        path, seals = self.links.paths.get(opened.key, opened.path), 0
         if path.startswith("/proc/") and path.split("/")[2].isdigit():
             return
         if _is_at(path, opened.key):

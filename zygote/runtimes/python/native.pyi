@@ -134,9 +134,9 @@ def accept_order() -> Optional[tuple[int, int, int, int, int]]:
     """Return where to report, where to write, and the sandbox's standard streams."""
 
 
-def write_image(fd: int, unnamed: bytes, dependencies: bytes,
+def write_image(fd: int, unnamed: bytes, links: bytes, dependencies: bytes,
                 handoff: list[tuple[bool, bytes]]) -> None:
-    """Fork, and wait for the image. `unnamed` is C ints, and `dependencies` paths with NULs.
+    """Fork, and wait for the image. `unnamed` is C ints, and the next two paths with NULs.
 
     A restored worker returns as a child would, after `handoff` has been given whether to reseed,
     and a byte for each descriptor that says whether it was open.
