@@ -43,6 +43,14 @@ KEPT = {
         "purged = private(1 << 16); purged.write(b'x' * (1 << 16))",
         "purged.madvise(mmap.MADV_DONTNEED, 4096, 4096); purged[4095:4097], purged[8191:8193]",
         r"(b'x\x00', b'\x00x')"),
+    "discarded pages of a file are the file's": (
+        "open('base', 'wb').write(b'a' * 8192 + b'b' * 4096 + b'c' * 4096)\n"
+        "edited = mmap.mmap(os.open('base', os.O_RDONLY), 12288, mmap.MAP_PRIVATE, offset=4096)\n"
+        "edited.write(b'x' * 12288)",
+        "edited.madvise(mmap.MADV_DONTNEED, 4096, 4096); edited[::4096]", "b'xbx'"),
+    "discarded pages are not another file's": (
+        "", "open('new', 'wb').write(b'n' * 16384); os.replace('new', 'base')\n"
+        "edited.madvise(mmap.MADV_DONTNEED); b'n' in edited[:]", "False"),
     "a mapping grows by zeroes": (
         "small = private(1 << 16); small.write(b'x' * (1 << 16))",
         "small.resize(1 << 26); small[:].count(b'x'), small[:].count(0) + (1 << 16) >> 26",

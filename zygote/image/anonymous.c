@@ -3,11 +3,13 @@
 
 #include "zygote/image/check.h"
 #include "zygote/image/machine.h"
-#include "zygote/image/maps.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <gnu/lib-names.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 enum {
 	ROOM_BYTES = 2 * KIB, /* a thread that is ending has little stack left */
@@ -17,6 +19,7 @@ enum {
 static char *libc_madvise, *libc_mremap;
 static const struct image_handoff *restored;
 static uint64_t image_device, image_inode;
+static uint64_t file_inodes[IMAGE_MAX_FILES]; /* that find_file_beneath saw as this process began */
 
 /* Most calls are about newer memory, and need no look at /proc. */
 static bool may_be_the_images(uint64_t start, uint64_t size)
@@ -27,6 +30,11 @@ static bool may_be_the_images(uint64_t start, uint64_t size)
 		if (restored->regions[i].run_count > 0)
 			return start % IMAGE_PAGE == 0;
 	return false;
+}
+
+static bool is_the_images(const struct maps_line *line)
+{
+	return line->inode == image_inode && line->device == image_device;
 }
 
 /* Calls `visit` with each part of a range that maps the image. */
@@ -40,8 +48,7 @@ static long each_part(uint64_t start, uint64_t end,
 	maps_open(&maps, "/proc/self/maps", room, sizeof room);
 	for (char *text;
 	     rc >= 0 && (text = maps_next(&maps)) && maps_parse(text, &line) && line.start < end;) {
-		if (line.end <= start || (image_inode != 0 && (line.inode != image_inode ||
-							       line.device != image_device)))
+		if (line.end <= start || (image_inode != 0 && !is_the_images(&line)))
 			continue;
 		line.start = max_u64(line.start, start);
 		line.end = min_u64(line.end, end);
@@ -58,21 +65,81 @@ static long note_image(struct maps_line *tables, void *unused)
 	return 0;
 }
 
+static long find_image(void)
+{
+	uint64_t tables = (uintptr_t)restored->regions;
+	return image_inode == 0 ? each_part(tables, tables + 1, note_image, NULL) : 0;
+}
+
 static long each_image_part(uint64_t start, uint64_t size,
 			    long (*visit)(struct maps_line *part, void *context), void *context)
 {
 	if (!may_be_the_images(start, size))
 		return 0;
-	uint64_t tables = (uintptr_t)restored->regions;
-	long rc = image_inode == 0 ? each_part(tables, tables + 1, note_image, NULL) : 0;
+	long rc = find_image();
 	return rc < 0 ? rc : each_part(start, start + size + -size % IMAGE_PAGE, visit, context);
 }
 
-static long replace_with_zeroes(struct maps_line *part, void *unused)
+/* The path of the file that a region's runs lie over, or NULL. Nothing discards a library's data.
+ */
+static char *find_file_beneath(const struct image_region *region, struct stat *ret)
 {
-	(void)unused;
+	const struct image_footer *footer = restored->footer;
+	const struct image_file *files = (const void *)(restored->regions + footer->region_count);
+	if (region->run_count == 0 || region->file == IMAGE_NO_FILE ||
+	    files[region->file].loader_slot != 0)
+		return NULL;
+	char *path = (char *)footer - footer->text_bytes + files[region->file].path;
+	return SYS(newfstatat, AT_FDCWD, path, ret, 0) == 0 ? path : NULL;
+}
+
+bool anonymous_uncover(struct maps_line *line)
+{
+	if (!may_be_the_images(line->start, 1) || find_image() < 0 || !is_the_images(line))
+		return false;
+	const struct image_region *region = restored->regions;
+	region += image_search_regions(region, restored->footer->region_count, line->start);
+	line->end = min_u64(line->end, region->start + region->size);
+	struct stat info = { 0 };
+	char *path = find_file_beneath(region, &info);
+	if (!path || info.st_ino != file_inodes[region->file])
+		return false;
+	line->name = path;
+	line->offset = region->file_offset + (line->start - region->start);
+	line->device = (uint64_t)major(info.st_dev) << 32 | minor(info.st_dev);
+	line->inode = info.st_ino;
+	return true;
+}
+
+static long replace_with_file(const struct maps_line *part)
+{
+	long fd = SYS(openat, AT_FDCWD, part->name, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return fd;
+	long rc = SYS(mmap, part->start, part->end - part->start, part->protection,
+		      MAP_PRIVATE | MAP_FIXED, fd, part->offset);
+	SYS(close, fd);
+	return rc;
+}
+
+static long replace_with_zeroes(const struct maps_line *part)
+{
 	return SYS(mmap, part->start, part->end - part->start, part->protection,
 		   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
+static long discard(struct maps_line *whole, void *advice)
+{
+	long rc = 0;
+	while (rc >= 0 && whole->start < whole->end) {
+		struct maps_line part = *whole;
+		if (!anonymous_uncover(&part))
+			rc = replace_with_zeroes(&part);
+		else /* The kernel too has MADV_FREE only for anonymous memory. */
+			rc = *(int *)advice == MADV_FREE ? -EINVAL : replace_with_file(&part);
+		whole->start = part.end;
+	}
+	return rc;
 }
 
 static long note_protection(struct maps_line *part, void *ret)
@@ -93,7 +160,7 @@ static long own_madvise(uint64_t start, uint64_t size, int advice)
 {
 	bool discards =
 		advice == MADV_DONTNEED || advice == MADV_FREE || advice == ADVICE_DONTNEED_LOCKED;
-	long rc = discards ? each_image_part(start, size, replace_with_zeroes, NULL) : 0;
+	long rc = discards ? each_image_part(start, size, discard, &advice) : 0;
 	return with_errno(rc < 0 ? rc : SYS(madvise, start, size, advice));
 }
 
@@ -160,4 +227,9 @@ void anonymous_begin(const struct image_handoff *handoff)
 {
 	restored = handoff;
 	image_inode = 0;
+	for (size_t i = 0; i < handoff->footer->region_count; i++) {
+		struct stat info = { 0 };
+		if (find_file_beneath(&handoff->regions[i], &info))
+			file_inodes[handoff->regions[i].file] = info.st_ino;
+	}
 }

@@ -2,6 +2,7 @@
 #include "zygote/image/survey.h"
 
 #include "base/text.h"
+#include "zygote/image/anonymous.h"
 #include "zygote/image/identity.h"
 #include "zygote/image/machine.h"
 #include "zygote/image/maps.h"
@@ -30,6 +31,7 @@ enum {
 struct mapping {
 	struct maps_line line;
 	bool has_own_pages, has_swap;
+	bool is_covered; /* its pages are the last image's, and not its file's */
 	char name[PATH_MAX];
 };
 
@@ -197,7 +199,7 @@ static bool is_read_only(const char *path)
 static int add_named(struct survey *survey, const struct mapping *mapping)
 {
 	const struct maps_line *line = &mapping->line;
-	const char *path = mapping->name;
+	const char *path = line->name;
 	struct stat info;
 	/* Our own files change with each release, so the image has their pages. */
 	if (path[0] != '/' || starts_with(path, SANDBOX_GUEST_DIR "/") || is_marked_deleted(path) ||
@@ -257,7 +259,7 @@ static int choose_file(struct survey *survey, struct mapping *mapping, bool may_
 	region->file = (uint32_t)index;
 	region->file_offset = line->offset;
 	if (!line->is_shared)
-		return written;
+		return mapping->is_covered ? SOURCE_ALL : written;
 	struct image_file *file = &survey->files[index];
 	region->flags = IMAGE_REGION_SHARED;
 	file->is_written |= may_write;
@@ -333,6 +335,19 @@ static void copy_name(struct mapping *mapping)
 	mapping->line.name = mapping->name;
 }
 
+/* So that what the last image laid over a file is that file's in the next one too. */
+static int add_parts(struct survey *survey, struct mapping *mapping, const char *flags)
+{
+	int rc = 0;
+	for (struct maps_line rest = mapping->line; rc == 0 && rest.start < rest.end;
+	     rest.start = mapping->line.end) {
+		mapping->line = rest;
+		mapping->is_covered = anonymous_uncover(&mapping->line);
+		rc = add_mapping(survey, mapping, flags);
+	}
+	return rc;
+}
+
 static bool is_more_than_none(const char *line)
 {
 	return strtoull(strchr(line, ':') + 1, NULL, 10) > 0;
@@ -352,7 +367,7 @@ int survey_mappings(struct survey *survey)
 		else if (starts_with(text, "Swap:"))
 			mapping.has_swap = is_more_than_none(text);
 		else if (starts_with(text, "VmFlags:")) /* the last of them */
-			rc = add_mapping(survey, &mapping, text);
+			rc = add_parts(survey, &mapping, text);
 	}
 	int closed = maps_close(&maps);
 	return survey_fail(survey, rc < 0 ? rc : closed, "read its mappings", "");
