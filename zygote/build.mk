@@ -111,6 +111,7 @@ test_scratch_archive_PACKAGES := libarchive
 fuzz_scratch_archive_PACKAGES := libarchive
 test_agent_SOURCES := $(addprefix zygote/agent/,pattern.c safe_path.c command.c)
 test_process_output_SOURCES := $(addprefix zygote/agent/,process_output.c process_ring.c)
+test_image_dump_SOURCES := $(addprefix zygote/image/,anonymous.c check.c dump.c identity.c maps.c survey.c)
 fuzz_memory_image_SOURCES := zygote/image/check.c
 test_vm_link_SOURCES := zygote/vm/link.c zygote/vm/guest/order.c
 VM_RELAY_SOURCES := $(addprefix zygote/vm/,relay.c link.c file_server.c nodes.c)

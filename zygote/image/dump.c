@@ -157,12 +157,15 @@ static void send_open_file(struct dump *dump, struct image_file *file, int fd)
 		at = lseek(fd, at, SEEK_DATA);
 		if ((at < 0 && errno == ENXIO) || (at >= 0 && (uint64_t)at >= size))
 			break;
-		at -= at % (off_t)IMAGE_PAGE;
+		if (at > 0)
+			at -= at % (off_t)IMAGE_PAGE;
 		size_t wanted = min_u64(size - (uint64_t)at, sizeof dump->survey->room);
 		memset(room, 0, sizeof dump->survey->room);
-		if (at < 0 || pread(fd, room, wanted, at) < 0)
+		if (at < 0 || pread(fd, room, wanted, at) < 0) {
 			dump->error = survey_fail(dump->survey, -errno, "read ",
 						  dump->survey->text + file->path);
+			break;
+		}
 		begin(dump, &file->first_run, &file->run_count, (uint64_t)at - (uintptr_t)room);
 		for (uint64_t page = (uintptr_t)room; page < (uintptr_t)room + wanted;
 		     page += IMAGE_PAGE)
