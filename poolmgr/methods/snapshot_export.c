@@ -30,11 +30,12 @@ static void close_export(struct snapshot_transfer *transfer, const struct rpc_er
 	snapshot_release(exporter->snapshot);
 }
 
+/* At least a byte: the head alone may fill a piece, and it is data that leads to a reply. */
 static void allow_more(struct exporter *exporter)
 {
 	if (exporter->read.reading)
 		store_read_allow(&exporter->read,
-				 PIECE_BYTES - min_u64(exporter->piece.size, PIECE_BYTES));
+				 PIECE_BYTES - min_u64(exporter->piece.size, PIECE_BYTES - 1));
 }
 
 /* Replies, if a call waits and its piece is ready. */
@@ -52,15 +53,16 @@ static void advance(struct exporter *exporter)
 	if (!transfer->call || (!exporter->has_ended && exporter->piece.size < PIECE_BYTES))
 		return;
 
+	size_t size = exporter->has_ended ? exporter->piece.size : PIECE_BYTES;
 	msgpack_packer packer = call_begin_result(transfer->call);
 	msgpack_pack_map(&packer, 5);
 	pack_text(&packer, "transfer", transfer->id.text);
 	pack_text(&packer, "snapshot", exporter->snapshot->manifest.id);
 	pack_number(&packer, "size", exporter->size);
 	pack_flag(&packer, "more", !exporter->has_ended);
-	pack_bytes(&packer, "data", buf_span(&exporter->piece));
-	transfer->offset += exporter->piece.size;
-	exporter->piece.size = 0;
+	pack_bytes(&packer, "data", (struct span){ exporter->piece.data, size });
+	transfer->offset += size;
+	buf_consume(&exporter->piece, size);
 	allow_more(exporter);
 	call_finish(exporter->has_ended ? snapshot_transfer_finish(transfer)
 					: snapshot_transfer_pause(transfer));

@@ -145,6 +145,18 @@ def test_an_imported_snapshot_is_the_importers_own(host, large):
     assert host.audit(event="export_snapshot", tenant="acme", name="large")
 
 
+def test_a_manifest_that_is_longer_than_a_piece_is_exported(host):
+    acme = connect(host, "acme")
+    env = {f"LARGE{number}": "x" * 100_000 for number in range(9)}
+    labels = {str(number): "y" * 4096 for number in range(64)}
+    lease = acme.call("lease", pool="shell", env=env)["lease"]
+    data = export(acme, acme.call("snapshot", lease=lease, labels=labels, memory=False,
+                                  temporary=True)["snapshot"])
+    manifest = unpack(data)[0]
+    assert (msgpack.unpackb(manifest["env"]), msgpack.unpackb(manifest["labels"])) == (env, labels)
+    acme.close()
+
+
 def test_a_file_gives_no_limit_beyond_the_importers_ceiling(host, small):
     umbra = connect(host, "umbra")
     _, result = upload(umbra, small)
