@@ -366,7 +366,8 @@ static enum MHD_Result keep_header(void *headers, enum MHD_ValueKind kind, const
 				   const char *value)
 {
 	(void)kind;
-	headers_add(headers, name, value);
+	/* 0.9.75 adds a folded line to a later copy of the name. With no name, it is refused. */
+	headers_add(headers, (uintptr_t)name > (uintptr_t)value ? "" : name, value);
 	return MHD_YES;
 }
 
@@ -390,6 +391,23 @@ static void split_target(struct request *request)
 	head->path = path;
 }
 
+/* A proxy in front of us could find another end to the body than the library does. */
+static const char *check_framing(const struct buf *headers)
+{
+	size_t count = 0;
+	for (struct header at = { 0 }; headers_next(headers, &at);) {
+		if (!header_is_well_formed(at))
+			return "a header must be one line, with a token before its colon and no "
+			       "control character";
+		bool is_coding = strcasecmp(at.name, "Transfer-Encoding") == 0;
+		count += is_coding || strcasecmp(at.name, "Content-Length") == 0;
+		if (count > 1 || (is_coding && strcasecmp(at.value, "chunked") != 0))
+			return "a body has either one Content-Length or one Transfer-Encoding: "
+			       "chunked";
+	}
+	return NULL;
+}
+
 static void read_head(struct request *request, const char *method, const char *version)
 {
 	struct request_head *head = &request->head;
@@ -398,15 +416,14 @@ static void read_head(struct request *request, const char *method, const char *v
 	split_target(request);
 	MHD_get_connection_values(request->connection, MHD_HEADER_KIND, keep_header,
 				  &head->headers);
-	const char *coding = headers_find(&head->headers, "Transfer-Encoding");
+	head->problem = check_framing(&head->headers);
 	const char *length = headers_find(&head->headers, "Content-Length");
-	if (coding)
+	/* A reply that leaves a body unread ends the connection. */
+	if (head->problem || headers_find(&head->headers, "Transfer-Encoding"))
 		head->body_bytes = REQUEST_UNKNOWN_SIZE;
 	else if (length) /* which the library has checked */
 		head->body_bytes = strtoull(length, NULL, 10);
 
-	if (coding && (length || strcasecmp(coding, "chunked") != 0))
-		head->problem = "a body has either a Content-Length or Transfer-Encoding: chunked";
 	if (MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)
 		    ->header_size > PEER_MAX_HEAD_BYTES)
 		head->problem = "the request line and headers may take 32 KiB together";

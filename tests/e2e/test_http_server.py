@@ -264,6 +264,24 @@ def test_sizes_are_limited(start_door):
     assert door.request("GET", "/v1/hello", headers=padded).refusal == (400, "bad_request")
 
 
+def test_a_body_of_doubtful_length_is_refused_and_no_request_follows_it(start_door):
+    door = start_door()
+    hello = f"GET /v1/hello HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n"
+
+    def statuses(headers):
+        with door.socket() as connection, connection.makefile("rb") as replies:
+            connection.sendall(f"{hello}{headers}\r\n\r\n{hello}Connection: close\r\n\r\n".encode())
+            return [reply[:3] for reply in replies.read().split(b"HTTP/1.1 ")[1:]]
+
+    assert statuses("Content-Length: 0\r\nEmpty:") == [b"200", b"200"]
+    for headers in ("Content-Length: 0\r\ncontent-length: 9",
+                    "Transfer-Encoding: chunked\r\nTransfer-Encoding: identity\r\n\r\n0",
+                    "Transfer-Encoding : chunked", "Content-Length\t: 9",
+                    "A: b\x0bContent-Length: 9", "Content-Length: 0\r\n 9",
+                    "Content-: 0\r\n Length"):
+        assert statuses(headers) == [b"400"], headers
+
+
 def test_unfinished_bodies_cannot_fill_its_memory(start_door):
     door = start_door("--max-body", "1MiB")
     with contextlib.ExitStack() as stack:
