@@ -187,9 +187,22 @@ bool request_is_for(const struct http_request *request, const struct target *tar
 	return request->parser.method != HTTP_CONNECT && find_path(request, target);
 }
 
+/* Servers that follow CGI cannot tell "-" from "_", and some not from any other punctuation. */
+static int fold(char character)
+{
+	return isalnum((unsigned char)character) ? tolower((unsigned char)character) : '-';
+}
+
+static bool is_alike(const char *name, const char *other)
+{
+	while (*name && *other && fold(*name) == fold(*other))
+		name++, other++;
+	return !*name && !*other;
+}
+
 static bool is_among(const char *name, const char *const *names)
 {
-	while (*names && strcasecmp(name, *names) != 0)
+	while (*names && !is_alike(name, *names))
 		names++;
 	return *names;
 }
@@ -208,9 +221,8 @@ static bool is_passed_on(const struct http_request *request, const struct additi
 	};
 	if (strcasecmp(name, "Upgrade") == 0)
 		return request->parser.upgrade;
-	return !is_among(name, ours) &&
-	       !(addition->header &&
-		 (strcasecmp(name, addition->header) == 0 || is_among(name, overrides)));
+	return !is_among(name, ours) && !(addition->header && (is_alike(name, addition->header) ||
+							       is_among(name, overrides)));
 }
 
 const char *request_write_head(const struct http_request *request, const struct target *target,

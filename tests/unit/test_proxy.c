@@ -46,6 +46,9 @@ static void a_request_is_written_afresh_or_refused(void **state)
 		  SENT "X-Key: k\r\nContent-Length: 2\r\n\r\nab" },
 		{ POST "Transfer-Encoding: Chunked\r\n\r\n01;x=y\r\na\r\n0\r\nHost: b.org\r\n\r\n",
 		  SENT "X-Key: k\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n" },
+		{ POST "X_HTTP_Method_Override: PUT\r\nx.forwarded_host: b.org\r\nX_Key: mine\r\n"
+		       "Transfer_Encoding: chunked\r\nX_Keys: a\r\nX_Ke: b\r\n\r\n",
+		  SENT "X_Keys: a\r\nX_Ke: b\r\nX-Key: k\r\n\r\n" },
 		{ POST "Host: b.org\r\n\r\n", "other" },
 		{ POST "Host: a.org\r\nHost: a.org:81\r\n\r\n", "other" },
 		{ POST "Host : b.org\r\n\r\n", "bad" },
