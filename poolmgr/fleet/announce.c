@@ -98,6 +98,7 @@ static void conclude(struct announcement *announcement)
 	}
 	if (announcement->has_copies || announcement->has_missed_host)
 		change.kind = CHANGE_DELETED;
+	/* Even if no host had it: one that has been down for long was neither asked nor missed. */
 	changes_keep(changes, &change);
 	const struct change *kept =
 		change_log_find(&changes->log, change.tenant, span_of(change.id));

@@ -347,10 +347,11 @@ def test_a_copy_ends_when_its_original_does(hosts):
 
 
 @pytest.mark.full
-def test_a_host_that_was_down_learns_what_it_missed(hosts):
+def test_a_host_that_was_down_learns_what_it_missed(fleet, hosts):
     a, b, c = hosts
     moved, dropped = next(NAMES), next(NAMES)
     original, copied = a.take("x")["snapshot"], b.take("y")["snapshot"]
+    unheard_of = a.take("z")["snapshot"]
     a.copy(copied)
     a.take("old", name=moved)
     a.take("old", name=dropped)
@@ -366,10 +367,12 @@ def test_a_host_that_was_down_learns_what_it_missed(hosts):
             assert [text[:7] for text in result["warnings"]] == ["host a "]
         client.call("delete_snapshot", snapshot=dropped)
         with c.down():
-            pass
+            fleet.redis.call("DEL", "sandpool:host:a")  # as when it expires
+        wait_until(lambda: "b" in c.view(), "c to see b")
+        assert c.client().refusal("delete_snapshot", snapshot=unheard_of).code == "unknown_snapshot"
     first = a.client().run(**SHOW, snapshot=moved)
     assert first["stdout"] == b"new\nnew\n" or "may have moved" in first["warnings"][0]
-    wait_until(lambda: not a.holds(original) and not a.holds(copied), "a to remove them")
+    wait_until(lambda: not any(map(a.holds, [original, copied, unheard_of])), "a to remove them")
     assert shown(a, moved)[0] == "new"
     assert a.client().refusal("run", code="", snapshot=dropped).code == "unknown_snapshot"
 
