@@ -124,6 +124,7 @@ void lease_save(struct lease *lease, struct manifest *manifest, uint64_t flags,
 	origin_env(sandbox, manifest->kind == SNAPSHOT_PAUSED ? NULL : lease->view.request.env,
 		   &manifest->env);
 	if (manifest->env.failed || manifest->labels.failed || manifest->lease.failed ||
+	    origin_check_env(&manifest->env, &failure.error) < 0 ||
 	    audit_log_check(scheduler->audit, &failure.error) < 0)
 		handlers.done(&lease->save, &failure);
 	else

@@ -70,6 +70,22 @@ void origin_env(const struct sandbox *sandbox, const msgpack_object *env, struct
 	ret->failed |= pairs.failed;
 }
 
+int origin_check_env(const struct buf *env, struct rpc_error *why)
+{
+	msgpack_unpacked unpacked;
+	struct rpc_error unused;
+	const msgpack_object *map = manifest_unpack(env, &unpacked);
+	int rc = map ? request_read_env("env", map, &map, &unused) : 0;
+	msgpack_unpacked_destroy(&unpacked);
+	if (rc == 0)
+		return 0;
+	return rpc_error_set(
+		why, ERROR_TOO_LARGE,
+		"a snapshot holds at most 1,024 variables and 1 MiB of \"env\", and this "
+		"lease's are more, with those of the snapshot that it started from: give "
+		"the lease fewer, and pass the rest in each job's \"env\"");
+}
+
 void origin_audit(struct buf *out, const struct sandbox *sandbox)
 {
 	if (!sandbox->origin)

@@ -11,5 +11,7 @@ void origin_add_variables(struct sandbox *sandbox);
  * a request's, which may be NULL. Check `failed`.
  */
 void origin_env(const struct sandbox *sandbox, const msgpack_object *env, struct buf *ret);
+/* The two may each be within a request's limits, and together not. */
+int origin_check_env(const struct buf *env, struct rpc_error *why);
 /* Adds `snapshot` and `memory` to a record of the trail, if the sandbox has an origin. */
 void origin_audit(struct buf *out, const struct sandbox *sandbox);

@@ -36,6 +36,18 @@ def test_restore_goes_back_in_a_fresh_sandbox(tier_daemon, tier_client):
     assert record["replaces"] in sandboxes - {restored["sandbox"]}
 
 
+@pytest.mark.parametrize("count, size", [(600, 1), (6, 100_000)])
+def test_a_lease_with_more_variables_than_a_snapshot_holds_is_told_so(client, count, size):
+    old, new = ({f"{name}{number}": "x" * size for number in range(count)} for name in "AB")
+    snapshot = take(Lease(client, env=old))
+    lease = Lease(client, None, snapshot=snapshot, env=new)
+    refusal = lease.refusal("snapshot")
+    assert refusal.code == "too_large" and '"env"' in refusal.message
+    lease.call("pause")
+    assert lease.value("import os; len(os.environ['A0'] + os.environ['B0'])") == str(2 * size)
+    take(Lease(client, None, snapshot=snapshot, env=old))
+
+
 def test_calls_that_are_sent_together_keep_their_order(client):
     lease = Lease(client)
     lease.send("exec", code="import time; time.sleep(0.1); n = 1")
