@@ -11,21 +11,24 @@
 #include "zygote/process/fork_request.h"
 
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/wait.h>
 
 struct worker {
 	struct span lock_filter;
 	int fds[IO_MAX_FDS];
 	size_t fd_count;
+	int reaped_fd; /* an eventfd, on which the template says so */
 };
 
 /* The intermediate process stays in the sandbox as a zombie until the template has reaped it. */
 static int wait_for_init(void *state)
 {
-	(void)state;
-	while (getppid() != 1 || getsid(FORKED_WORKER_PID - 1) >= 0)
-		sched_yield();
-	return getpid() == FORKED_WORKER_PID ? 0 : -ESRCH;
+	eventfd_t ignored;
+	if (TEMP_FAILURE_RETRY(eventfd_read(((struct worker *)state)->reaped_fd, &ignored)) < 0)
+		return -errno;
+	bool is_alone = getppid() == 1 && getsid(FORKED_WORKER_PID - 1) < 0;
+	return is_alone && getpid() == FORKED_WORKER_PID ? 0 : -ESRCH;
 }
 
 static int join_cgroup(void *state)
@@ -119,15 +122,18 @@ uint64_t fork_serve(const struct fork_hooks *hooks)
 
 		/* If this fails, poolmgr sees the runtime's socket close, and destroys the sandbox.
 		 */
-		if (worker.fd_count >= FORK_CGROUP &&
+		worker.reaped_fd = eventfd(0, 0);
+		if (worker.fd_count >= FORK_CGROUP && worker.reaped_fd >= 0 &&
 		    setns(worker.fds[FORK_PIDFD], CLONE_NEWPID) == 0) {
 			hooks->before();
 			if (fork_orphan()) {
 				confine(&worker);
 				return request.flags;
 			}
+			(void)eventfd_write(worker.reaped_fd, 1);
 			hooks->in_parent();
 		}
+		fd_close(&worker.reaped_fd);
 		while (worker.fd_count > 0)
 			close(worker.fds[--worker.fd_count]);
 	}
