@@ -57,6 +57,16 @@ def test_a_preloads_open_files_and_generators_are_each_sandboxs_own(with_preload
     assert first[2] != second[2]
 
 
+def test_a_preloads_memory_keeps_its_bytes_and_is_wiped_where_it_asked_for_that(with_preload):
+    client = with_preload("""import mmap
+kept, wiped = (mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE) for _ in range(2))
+wiped.madvise(18)  # MADV_WIPEONFORK, by which generators notice a fork
+kept[:] = wiped[:] = bytes(range(256)) * 4096
+""").connect()
+    code = "from custom import *; tell([kept[:] == bytes(range(256)) * 4096, any(wiped[:])])"
+    assert probe(client, code) == [True, False]
+
+
 def test_the_rehearsal_leaves_no_trace(tier_daemon, tier_client):
     for pool in ("python", "python-data"):
         tier_daemon.wake(pool)

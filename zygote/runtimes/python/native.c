@@ -13,6 +13,7 @@
 #include "zygote/agent/rlimits.h"
 #include "zygote/layout.h"
 #include "zygote/runtimes/python/fork.h"
+#include "zygote/runtimes/python/huge_pages.h"
 #include "zygote/runtimes/python/image.h"
 #include "zygote/runtimes/python/pages.h"
 #include "zygote/runtimes/python/printing.h"
@@ -301,7 +302,7 @@ static PyObject *arrange_pages(PyObject *module, PyObject *unused)
 	(void)module, (void)unused;
 	pages_fill_gaps(PyObject_Malloc, PYMALLOC_MAX_BYTES);
 	pages_hand_down((const void *[]){ (const void *)PyEval_EvalCode, (const void *)fork }, 2);
-	pages_make_huge();
+	huge_pages_move_heaps();
 	Py_RETURN_NONE;
 }
 

@@ -13,10 +13,6 @@
 #define MAX_MAPS_BYTES (4 * MIB)
 #define MAX_REGION_BYTES GIB
 #define MAX_FILL_BYTES (4 * MIB)
-#define HUGE_BYTES (2 * MIB)
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25 /* Linux 6.1 */
-#endif
 enum {
 	ENTRIES_AT_ONCE = 512,
 	ALIGNMENT = 16
@@ -141,35 +137,4 @@ void pages_hand_down(const void *const *functions, size_t count)
 	for (size_t i = 0; memory >= 0 && i < count; i++)
 		dl_iterate_phdr(hand_down_object,
 				&(struct handing){ memory, (uintptr_t)functions[i] });
-}
-
-static bool is_mostly_resident(void *block)
-{
-	unsigned char pages[HUGE_BYTES / (4 * KIB)];
-	size_t count = HUGE_BYTES / (size_t)getpagesize(), resident = 0;
-	if (mincore(block, HUGE_BYTES, pages) < 0)
-		return false;
-	for (size_t i = 0; i < count; i++)
-		resident += pages[i] & 1;
-	return resident >= count - count / 4;
-}
-
-void pages_make_huge(void)
-{
-	AUTO_BUF struct buf maps = { 0 };
-	char *rest = io_read_file(AT_FDCWD, "/proc/self/maps", MAX_MAPS_BYTES, &maps) < 0
-			     ? NULL
-			     : maps.data;
-	for (char *line; (line = strsep(&rest, "\n")) && *line;) {
-		uint64_t start = strtoull(line, &line, 16);
-		uint64_t end = strtoull(line + 1, &line, 16);
-		if (strncmp(line, " rw-p 00000000 00:00 ", strlen(" rw-p 00000000 00:00 ")) != 0)
-			continue;
-		/* The kernel may refuse, and then forks only take longer. */
-		for (start += -start % HUGE_BYTES; start + HUGE_BYTES <= end; start += HUGE_BYTES) {
-			void *block = (void *)start; /* NOLINT(performance-no-int-to-ptr) */
-			if (is_mostly_resident(block))
-				(void)madvise(block, HUGE_BYTES, MADV_COLLAPSE);
-		}
-	}
 }

@@ -20,5 +20,3 @@ void pages_fill_gaps(void *(*allocate_small)(size_t size), size_t small_max_byte
  * job runs them, and copying their page tables is cheaper than faulting them in again.
  */
 void pages_hand_down(const void *const *functions, size_t count);
-/* Moves the heaps to huge pages, whose entries a fork copies, and an exit drops, in batches. */
-void pages_make_huge(void);
