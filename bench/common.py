@@ -41,6 +41,16 @@ df = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=90), "tag": list("
 df = df.assign(month=df.day.dt.month, tag=df.tag.str.upper(), n=df.day.dt.day.rolling(3).max())
 print(df.pivot_table(index="month", columns="tag", values="n").to_csv())
 """
+# No program that a template rehearses does any of this.
+UNREHEARSED = """\
+import pandas as pd
+df = pd.DataFrame({"age": [n * 7 % 60 if n % 9 else None for n in range(90)],
+                   "tags": ["a b", "b", "c a"] * 30})
+df["band"] = pd.cut(df.age.interpolate().bfill().clip(5, 55), [0, 20, 40, 60])
+df["place"] = df.age.rank()
+top = df.assign(tags=df.tags.str.split()).explode("tags").nlargest(12, "place")
+print(pd.get_dummies(top[["band", "tags"]]).sum().to_dict())
+"""
 
 
 class Client:

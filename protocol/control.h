@@ -95,6 +95,7 @@ enum listener {
 
 enum {
 	MAKE_HURRY = 1, /* a request is waiting: skip the rehearsal */
+	MAKE_NEXT = 8,  /* it is among the next to be taken, and so worth more memory */
 	/* Each of these comes with a descriptor, in this order, which the zygote does not read. */
 	MAKE_WITH_IMAGE = 2, /* a Python image, for init to restore: the template forks no worker */
 	MAKE_WITH_TREE = 4,  /* a folder, to be the lower layer of scratch */

@@ -463,7 +463,8 @@ static uint64_t refill(struct pool *pool, uint64_t now_ns)
 		uint64_t allowed_ns = zygote->failures > 0 ? retry_ns(pool, true) : 0;
 		if (now_ns < allowed_ns)
 			return min_u64(plan.wake_ns, allowed_ns);
-		struct sandbox *sandbox = zygote_make(zygote, &(struct make){ plan.hurry, -1, -1 });
+		const struct make make = { plan.hurry, -1, -1, .is_next = plan.make <= plan.next };
+		struct sandbox *sandbox = zygote_make(zygote, &make);
 		if (sandbox)
 			move(sandbox, SLOT_STARTING);
 		else

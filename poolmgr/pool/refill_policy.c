@@ -7,6 +7,8 @@
 #define YIELD_STEP_NS (2 * NS_PER_MS)
 #define YIELD_MOST_NS (20 * NS_PER_MS)
 
+#define NEXT_COUNT 4
+
 #define TO(state) (1U << SLOT_##state)
 
 bool slots_may_move(enum slot_state from, enum slot_state to)
@@ -97,6 +99,8 @@ struct refill_plan refill_plan(struct slots *slots, const struct refill_load *lo
 	}
 	plan.make = min_u64(min_u64(missing, room),
 			    shortfall(slots->max_starting, count[SLOT_STARTING]));
+	/* The newest is taken first, so those that fill the pool serve a light load alone. */
+	plan.next = load->waiting > 0 ? 0 : shortfall(NEXT_COUNT, missing - plan.make);
 	plan.hurry = load->waiting > slots_ready(slots);
 	return plan;
 }

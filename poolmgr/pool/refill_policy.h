@@ -36,6 +36,7 @@ struct refill_load {
 
 struct refill_plan {
 	uint64_t make;
+	uint64_t next; /* of those, this many of the last will be the first to be taken */
 	bool hurry;
 	uint64_t discard; /* ready ones, the stale first */
 	uint64_t wake_ns; /* when to plan again if nothing happens, or UINT64_MAX */

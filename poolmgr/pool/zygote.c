@@ -136,7 +136,8 @@ struct sandbox *zygote_make(struct zygote *zygote, const struct make *how)
 				.zygote = zygote->id,
 				.serial = sandbox->by_serial.id,
 				.slot = zygote->free_slots[zygote->free_count - 1],
-				.value = with | (how->hurry ? MAKE_HURRY : 0) };
+				.value = with | (how->hurry ? MAKE_HURRY : 0) |
+					 (how->is_next ? MAKE_NEXT : 0) };
 	if ((with ? relay(zygote, &make, fds, count)
 		  : control_link_send(&zygote->link, &make, NULL, 0)) < 0) {
 		sandbox_free(sandbox);

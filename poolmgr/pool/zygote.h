@@ -53,6 +53,7 @@ struct zygote {
 struct make {
 	bool hurry;
 	int image_fd, tree_fd;
+	bool is_next; /* see MAKE_NEXT */
 };
 
 /* Asks the supervisor for a zygote of the pool at `index` in the settings. NULL if it cannot. */

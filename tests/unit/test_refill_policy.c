@@ -189,6 +189,25 @@ static void a_miss_raises_the_stock_until_it_goes_unused(void **state)
 	assert_int_equal(turn(&world).discard, 2);
 }
 
+static void only_the_last_four_of_a_refill_are_next_and_none_under_pressure(void **state)
+{
+	(void)state;
+	struct world world = new_world(SLOTS, SLOTS);
+	uint64_t made = 0, next = 0;
+	for (struct refill_plan plan; (plan = turn(&world)).make > 0;) {
+		made += plan.make;
+		next += min_u64(plan.make, plan.next);
+		assert_int_equal(next, made > SLOTS - 4 ? made - (SLOTS - 4) : 0);
+		move_all(&world, SLOT_STARTING, SLOT_WARM);
+	}
+	assert_int_equal(next, 4);
+
+	world = new_world(1, SLOTS);
+	ask(&world);
+	struct refill_plan plan = turn(&world);
+	assert_true(plan.make == 1 && plan.next == 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -196,6 +215,7 @@ int main(void)
 		cmocka_unit_test(a_used_sandbox_can_only_die),
 		cmocka_unit_test(refill_yields_to_jobs_but_not_for_long_nor_when_stock_is_low),
 		cmocka_unit_test(a_miss_raises_the_stock_until_it_goes_unused),
+		cmocka_unit_test(only_the_last_four_of_a_refill_are_next_and_none_under_pressure),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

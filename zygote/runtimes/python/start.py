@@ -11,7 +11,7 @@ import sys
 from types import MethodType
 
 from . import cell, inherited, kept, native, randomness, warmup, worker
-from .constants import MAKE_HURRY, MAKE_WITH_TREE, TEMPLATE_FD
+from .constants import MAKE_HURRY, MAKE_NEXT, MAKE_WITH_TREE, TEMPLATE_FD
 
 
 class _Detach(BaseException):
@@ -36,7 +36,7 @@ def _load(preload: str) -> None:
 def _serve_as_template() -> native.Programs:
     """Returns in each worker."""
     del os.environ["LD_BIND_NOW"]
-    programs = warmup.prepare_template()
+    common, varied = warmup.prepare_template()
     cell.prepare()
     gc.collect()
     kept.generators = randomness.find_generators()
@@ -48,14 +48,14 @@ def _serve_as_template() -> native.Programs:
         yield from warmup.rehearse()
     gc.freeze()
     native.arrange_pages()
-    pages = warmup.plan_pages(programs)
+    few_pages, many_pages = warmup.plan_pages(common + varied)
     kept.first_in_child.append(legacy.renew)
     os.write(TEMPLATE_FD, sys.version.split()[0].encode())
 
     flags = native.fork_workers()
     has_time = not flags & MAKE_HURRY
     if has_time:
-        native.populate_pages(pages)
+        native.populate_pages(many_pages if flags & MAKE_NEXT else few_pages)
     randomness.reseed(kept.generators)
     if has_time and not flags & MAKE_WITH_TREE:  # It would replace the snapshot's main.py.
         yield from warmup.rehearse()
