@@ -1,4 +1,4 @@
-# `make bench` takes about 20 minutes and wants the machine to itself. PARTS="latency load" picks.
+# `make bench` takes about 25 minutes and wants the machine to itself. PARTS="latency load" picks.
 .PHONY: bench
 bench:
 	@ops/install-packages.sh build demo test bench

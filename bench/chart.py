@@ -5,17 +5,24 @@ from pathlib import Path
 import matplotlib  # type: ignore[import]
 from matplotlib.figure import Figure  # type: ignore[import]
 
-from targets import PEERS
+import tables
 
-_JOBS = {"print(1)": 1, "pandas group-by": 2}
+_JOBS = ("print(1)", "pandas group-by")
 
 
-def draw(figures: dict[str, float], path: Path) -> None:
+def _bars(figures: tables.Figures, job: int) -> list[tuple[float, str]]:
+    bars = list(zip(tables.values(tables.ONE_JOB.rows[job], figures), ("sandpool", "bubblewrap")))
+    for row in tables.OTHER_WAYS.rows:
+        bars += [(time, row.title.replace("`", ""))
+                 for time in tables.values(row, figures)[job:job + 1]]
+    return sorted(bars, reverse=True)
+
+
+def draw(figures: tables.Figures, path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sandpool"})
     figure = Figure(figsize=(10, 3.2), layout="constrained")
-    for axes, (title, column) in zip(figure.subplots(1, len(_JOBS)), _JOBS.items()):
-        rows = sorted(((figures[row[column]], row[0]) for row in PEERS if row[column] in figures),
-                      reverse=True)
+    for job, (axes, title) in enumerate(zip(figure.subplots(1, len(_JOBS)), _JOBS)):
+        rows = _bars(figures, job)
         if not rows:
             continue
         times, names = zip(*rows)

@@ -6,8 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-import peers
-from common import PRINT, Client, daemon, time_ms
+from common import Client, daemon
 from latency import QUIET_S, medians
 
 WARM = 2
@@ -23,10 +22,6 @@ def measure(build: Path) -> dict[str, float]:
         print(way, file=script.stdin, flush=True)
         return float(script.stdout.readline())
 
-    def bubblewrap_twice() -> float:
-        client.wait_for_stock("e2b", WARM)
-        return time_ms(lambda: [peers.bubblewrap(PRINT) for _ in range(2)])
-
     serve = [str(build / "bin/sandpool"), "http", "--e2b", "--no-auth", "--listen", "127.0.0.1:0"]
     with daemon(build, f"[pool.e2b]\nlazy = no\nwarm = {WARM}\n", default_pools=True) as path, \
             subprocess.Popen([*serve, "--socket", path], stderr=subprocess.PIPE, text=True) as http:
@@ -41,6 +36,6 @@ def measure(build: Path) -> dict[str, float]:
                 ways = {f"life_{way}": functools.partial(in_stock, way)
                         for way in ("e2b", "native")}
                 medians(WARM_UP, {**ways})
-                return medians(ROUNDS, {**ways}, {"life_bubblewrap": bubblewrap_twice}, every=5)
+                return medians(ROUNDS, {**ways})
         finally:
             http.terminate()

@@ -3,16 +3,13 @@
 import collections
 import contextlib
 import functools
-import json
-import socket
-import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import peers
-from common import (DESCRIBE, GROUP_BY, MERGE, PIVOT, PRELOAD, PRINT, Client, daemon, median_ms,
-                    percentile, python_package, time_ms)
+from common import (DESCRIBE, GROUP_BY, MERGE, PIVOT, PRELOAD, PRINT, UNREHEARSED, Client, daemon,
+                    median_ms, percentile, time_ms)
 
 WARM = 4
 QUIET_S = 0.005
@@ -44,7 +41,7 @@ def _print(client: Client) -> dict[str, float]:
             time.sleep(QUIET_S)
             return floor.time_ms(PRINT)
 
-        return medians(600, {
+        return medians(450, {
             "print": lambda: in_stock_ms(client, "python", WARM, lambda: client.run(PRINT)),
             "print_floor": take_floor,
         }, every=30, between={
@@ -58,7 +55,7 @@ def _pandas_job(client: Client, name: str, code: str) -> dict[str, float]:
     run = functools.partial(client.run, code, "data")
     if run() != peers.bubblewrap(code):
         raise RuntimeError(f"{name} prints something else under bubblewrap")
-    return medians(70, {name: lambda: in_stock_ms(client, "data", WARM, run)}, every=10, between={
+    return medians(40, {name: lambda: in_stock_ms(client, "data", WARM, run)}, every=8, between={
         f"{name}_bubblewrap": lambda: in_stock_ms(client, "data", WARM,
                                                   lambda: peers.bubblewrap(code)),
     })
@@ -67,7 +64,7 @@ def _pandas_job(client: Client, name: str, code: str) -> dict[str, float]:
 def _pandas(client: Client) -> dict[str, float]:
     figures = {}
     for name, code in {"group_by": GROUP_BY, "merge": MERGE, "describe": DESCRIBE,
-                       "pivot": PIVOT}.items():
+                       "pivot": PIVOT, "unrehearsed": UNREHEARSED}.items():
         figures.update(_pandas_job(client, name, code))
     figures["group_by_unconfined"] = median_ms(lambda: peers.unconfined(GROUP_BY), 5)
     with peers.runc(GROUP_BY) as runc:
@@ -85,48 +82,8 @@ def _cells(client: Client) -> dict[str, float]:
             for name, code in (("cell", "1 + 1"), ("print", PRINT), ("group_by", GROUP_BY))}
 
 
-@contextlib.contextmanager
-def _http(build: Path, path: Path) -> Iterator[Callable[[], object]]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    token = path.with_name("token")
-    token.write_text("bench")
-    server = subprocess.Popen([build / "bin/sandpool", "http", "--socket", path,
-                               "--listen", f"127.0.0.1:{port}", "--token-file", token])
-    connection = socket.socket()
-
-    def post() -> None:
-        """As bare as the socket's client, so that the difference is the server's."""
-        body = json.dumps({"code": PRINT})
-        connection.sendall("POST /v1/run HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer bench\r\n"
-                           "Content-Type: application/json\r\n"
-                           f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
-        if json.loads(connection.recv(65536).partition(b"\r\n\r\n")[2])["stdout"] != "1\n":
-            raise RuntimeError("the job failed over HTTP")
-
-    try:
-        time.sleep(0.5)
-        connection.connect(("127.0.0.1", port))
-        yield post
-    finally:
-        connection.close()
-        server.terminate()
-        server.wait()
-
-
-def _clients(build: Path, path: Path, client: Client) -> dict[str, float]:
-    sandpool = python_package()
-    take = functools.partial(in_stock_ms, client, "python", WARM)
-    with sandpool.Client(path) as package, _http(build, path) as post:
-        return medians(500, {
-            "bare_client": lambda: take(lambda: client.run(PRINT)),
-            "python_client": lambda: take(lambda: package.run(PRINT)),
-            "http_client": lambda: take(post),
-        })
-
-
 def measure(build: Path) -> dict[str, float]:
     with daemon(build, POOLS) as path:
         client = Client(path)
         client.wait_for_stock("data", WARM)
-        return _print(client) | _pandas(client) | _cells(client) | _clients(build, path, client)
+        return _print(client) | _pandas(client) | _cells(client)

@@ -1,5 +1,6 @@
 """Many requests at once: the sustained rate, the tail under arrivals, and overload."""
 
+import functools
 import os
 import random
 import select
@@ -10,10 +11,12 @@ from pathlib import Path
 import peers
 from common import GROUP_BY, PRELOAD, PRINT, Client, daemon, percentile, rate_of
 
-SUSTAINED_S = 20
+SUSTAINED_S = 10
 ROUNDS = 3
 CORES = len(os.sched_getaffinity(0))
 WARM = 32
+# A job, and how a peer runs it.
+OTHER_RUNTIMES = {"shell": ("echo 1", "bash", "-c"), "node": ("console.log(1)", "node", "-e")}
 
 
 def sustained(client: Client, code: str, seconds: float, **params: object) -> float:
@@ -87,12 +90,13 @@ def between(theirs: Callable[[], float], ours: Callable[[], float]) -> tuple[flo
     return sorted(rounds, key=lambda pair: pair[0] / pair[1])[ROUNDS // 2]
 
 
-def _rates(client: Client, name: str, code: str) -> dict[str, float]:
+def _rates(client: Client, name: str, code: str, *command: str) -> dict[str, float]:
     def bubblewrap() -> float:
         """With whichever number of jobs at once suits it best."""
         client.wait_for_stock("python", 1)
-        return max(rate_of(lambda: peers.bubblewrap(code), SUSTAINED_S / 4, workers)
-                   for workers in (CORES, 2 * CORES))
+        peer = (functools.partial(peers.bubblewrap_command, *command, code) if command
+                else functools.partial(peers.bubblewrap, code))
+        return max(rate_of(peer, SUSTAINED_S / 4, workers) for workers in (CORES, 2 * CORES))
 
     ours, theirs = between(bubblewrap, lambda: sustained(client, code, SUSTAINED_S))
     return {f"{name}_rate": ours, f"{name}_rate_bubblewrap": theirs}
@@ -104,11 +108,14 @@ def measure(build: Path) -> dict[str, float]:
         figures = _rates(client, "print", PRINT)
         rate = figures["print_rate"]
         figures["goodput"], figures["goodput_rate"] = between(
-            lambda: sustained(client, PRINT, SUSTAINED_S / 4), lambda: _goodput(client, 10 * rate))
+            lambda: sustained(client, PRINT, SUSTAINED_S / 2), lambda: _goodput(client, 10 * rate))
     with daemon(build, f"[pool.python]\nwarm = {WARM}\n") as path:
         client = Client(path)
         draw = random.Random(1)
         figures["p99_even"] = _tail_ms(client, iter(lambda: 4 / rate, None))
         figures["p99_random"] = _tail_ms(client, iter(lambda: draw.expovariate(rate / 4), None))
+    for runtime, (code, *command) in OTHER_RUNTIMES.items():
+        with daemon(build, f"[pool.python]\nruntime = {runtime}\n") as path:
+            figures |= _rates(Client(path), runtime, code, *command)
     with daemon(build, f"[pool.python]\npreload = {PRELOAD}\n") as path:
         return figures | _rates(Client(path), "group_by", GROUP_BY)

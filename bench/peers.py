@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from common import PRINT, PYTHON, time_ms
+from common import PYTHON, time_ms
 
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin", "OPENBLAS_NUM_THREADS": "1", "HOME": "/tmp"}
 _LINKS = {"bin": "usr/bin", "lib": "usr/lib", "lib64": "usr/lib64"}
@@ -26,7 +26,8 @@ _BUBBLEWRAP = [
 
 def _python(code: str) -> list[str]:
     """Peers skip `site` where the job can do without it, which is their fastest start."""
-    return [PYTHON, *(["-S"] if code == PRINT else []), "-c", code]
+    needs_site = "pandas" in code or "pickle" in code
+    return [PYTHON, *([] if needs_site else ["-S"]), "-c", code]
 
 
 def _output(argv: list[str]) -> bytes:
@@ -38,11 +39,15 @@ def unconfined(code: str) -> bytes:
 
 
 def bubblewrap_program(program: Path, *args: str) -> bytes:
-    return _output([*_BUBBLEWRAP, "--ro-bind", str(program), "/program", "/program", *args])
+    return bubblewrap_command("--ro-bind", str(program), "/program", "/program", *args)
+
+
+def bubblewrap_command(*argv: str) -> bytes:
+    return _output([*_BUBBLEWRAP, *argv])
 
 
 def bubblewrap(code: str, *options: str) -> bytes:
-    return _output([*_BUBBLEWRAP, *options, *_python(code)])
+    return bubblewrap_command(*options, *_python(code))
 
 
 @contextlib.contextmanager

@@ -10,22 +10,26 @@ from pathlib import Path
 
 import channel
 import chart
+import clients
 import e2b
 import fleet
 import gvisor
+import inside
 import latency
 import load
 import neighbours
 import scale
 import snapshots
-import targets
+import tables
 import vm
 import wasm
 import workspace
 
 PARTS: dict[str, Callable[[Path], dict[str, float]]] = {
     "latency": latency.measure,
+    "inside": inside.measure,
     "load": load.measure,
+    "clients": clients.measure,
     "neighbours": neighbours.measure,
     "workspace": workspace.measure,
     "snapshots": snapshots.measure,
@@ -37,6 +41,8 @@ PARTS: dict[str, Callable[[Path], dict[str, float]]] = {
     "wasm": wasm.measure,
     "scale": scale.measure,
 }
+# `load` takes the median of three rounds itself.
+RUNS = {"latency": 3, "inside": 3, "gvisor": 3}
 
 
 def main(build: Path, wanted: list[str]) -> None:
@@ -45,13 +51,14 @@ def main(build: Path, wanted: list[str]) -> None:
     folder = build / "bench"
     folder.mkdir(exist_ok=True)
     saved = folder / "figures.json"
-    figures: dict[str, float] = json.loads(saved.read_text()) if wanted and saved.exists() else {}
+    figures: tables.Figures = json.loads(saved.read_text()) if wanted and saved.exists() else {}
     for name in wanted or PARTS:
         print(f"measuring: {name}", file=sys.stderr)
-        figures.update(PARTS[name](build))
+        runs = [PARTS[name](build) for _ in range(RUNS.get(name, 1))]
+        figures.update({key: [run[key] for run in runs] for key in runs[0]})
         saved.write_text(json.dumps(figures, indent=1))
 
-    report = targets.report(figures)
+    report = tables.report(figures)
     (folder / "report.md").write_text(report)
     chart.draw(figures, folder / "benchmarks.svg")
     print(f"\n{report}\nThe figures, this report and the chart are in {folder}")

@@ -10,7 +10,7 @@ from pathlib import Path
 import latency
 import load
 import peers
-from common import PRINT, Client, daemon, rate_of, time_ms
+from common import Client, daemon, rate_of, time_ms
 
 CORES = len(os.sched_getaffinity(0))
 WARM = 32
@@ -41,9 +41,8 @@ def _latency(client: Client, native: Path) -> dict[str, float]:
     jobs: dict[str, tuple[str, dict[str, object]]] = {
         "wasm_ms": ("small", {"args": ARGS}),
         "wasm_process_ms": ("native", {"argv": ["/program", *ARGS]}),
-        "wasm_print_ms": ("python", {"code": PRINT}),
     }
-    if {_output(client, pool=pool, **job) for pool, job in list(jobs.values())[:2]} != {
+    if {_output(client, pool=pool, **job) for pool, job in jobs.values()} != {
             peers.bubblewrap_program(native, *ARGS)}:
         raise RuntimeError("the module and the native program printed different things")
 
@@ -88,8 +87,7 @@ def measure(build: Path) -> dict[str, float]:
 [pool.small]\nisolation = wasm\nmodule = {small}.wasm\nwarm = {WARM}
 [pool.kernels]\nisolation = wasm\nmodule = {kernels}.wasm\nwarm = 1
 [pool.native]\ncommand = cat {{file}}\nmount = {small}:/program
-warm = {latency.WARM}
-[pool.python]\nwarm = {latency.WARM}\n""") as path:
+warm = {latency.WARM}\n""") as path:
             client = Client(path)
             client.wait_for_stock("kernels", 1)
             client.wait_for_stock("small", WARM)
