@@ -26,7 +26,11 @@ static int write_setting(const char *folder, const char *name, const char *text)
 /* -EAGAIN if another daemon's sweep took the folder for a dead one's before it was locked. */
 static int make_locked(const char *path, int *ret_fd)
 {
-	if (mkdir(path, 0755) < 0)
+	/*
+	 * Whoever could open it could take the lock. But all may pass: older kernels mount a cgroup
+	 * only for those who may search every folder above it.
+	 */
+	if (mkdir(path, 0711) < 0)
 		return -errno;
 	*ret_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	return *ret_fd < 0 || flock(*ret_fd, LOCK_EX | LOCK_NB) < 0 || access(path, F_OK) < 0

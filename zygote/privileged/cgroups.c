@@ -21,7 +21,8 @@ static int adopt_hierarchy(const struct zygote_launch *launch, const char *path)
 		return rc;
 
 	if (!launch->rootless) {
-		if (fchownat(dir, ".", launch->first_uid, launch->manager_gid, 0) < 0 ||
+		/* For the scrubber by uid and the zygote by gid: clients may have poolmgr's gid. */
+		if (fchownat(dir, ".", launch->manager_uid, launch->first_uid, 0) < 0 ||
 		    fchmodat(dir, ".", 0770, 0) < 0)
 			return -errno;
 		/* v2 lets a process move between two cgroups if it may write to their parent's. */
