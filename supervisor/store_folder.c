@@ -46,19 +46,49 @@ static int open_own(struct store_folder *folder)
 	return 0;
 }
 
+/*
+ * A record lock, because the store flocks this folder itself. A folder takes only shared ones, so
+ * it takes one and looks for another's.
+ */
+static int lock_alone(int fd)
+{
+	struct flock ours = { .l_type = F_RDLCK }, other = { .l_type = F_WRLCK };
+	if (fcntl(fd, F_OFD_SETLK, &ours) < 0 || fcntl(fd, F_OFD_GETLK, &other) < 0)
+		return -errno;
+	if (other.l_type == F_UNLCK)
+		return 0;
+	(void)fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK });
+	return -EWOULDBLOCK;
+}
+
+/*
+ * Earlier releases flock state_dir instead, so this does too. But so may anyone who can read it:
+ * another's lock there counts only while a store holds the folder inside.
+ */
+static bool is_held_by_earlier_release(const struct store_folder *folder)
+{
+	if (flock(folder->state_fd, LOCK_EX | LOCK_NB) == 0)
+		return false;
+	return flock(folder->fd, LOCK_EX | LOCK_NB) < 0 || flock(folder->fd, LOCK_UN) < 0;
+}
+
 static int open_lasting(struct store_folder *folder)
 {
-	/* The daemon that this one replaces may be taking its leave. */
-	for (int i = 0; flock(folder->state_fd, LOCK_EX | LOCK_NB) < 0; i++) {
-		if (errno != EWOULDBLOCK || i == LOCK_TRIES)
-			return -errno;
-		(void)usleep(LOCK_PAUSE_US);
-	}
 	(void)text_format(folder->name, sizeof folder->name, "snapshots");
 	bool is_new = faccessat(folder->state_fd, folder->name, F_OK, 0) < 0;
 	int rc = open_own(folder);
 	/* The store flushes all beneath its folder, and cannot reach that folder's own entry. */
-	return rc == 0 && is_new ? or_errno(fsync(folder->state_fd)) : rc;
+	if (rc == 0 && is_new)
+		rc = or_errno(fsync(folder->state_fd));
+	if (rc < 0)
+		return rc;
+	/* The daemon that this one replaces may be taking its leave. */
+	for (int i = 0;; i++) {
+		rc = is_held_by_earlier_release(folder) ? -EWOULDBLOCK : lock_alone(folder->fd);
+		if (rc != -EWOULDBLOCK || i == LOCK_TRIES)
+			return rc;
+		(void)usleep(LOCK_PAUSE_US);
+	}
 }
 
 static bool lock_in_place(int state_fd, const char *name, int fd)
@@ -173,6 +203,7 @@ void store_folder_open(struct store_folder *folder, const struct load *load)
 	}
 	explain(folder, rc);
 	log_warning("snapshots cannot be kept, nor leases paused: %s", folder->problem);
+	fd_close(&folder->fd);
 	fd_close(&folder->state_fd);
 	if (folder->is_root)
 		folder->fd = memory_folder_make(STORE_ID);

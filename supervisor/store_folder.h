@@ -5,10 +5,10 @@
 #include "settings/load.h"
 
 struct store_folder {
-	char state_dir[SETTINGS_PATH_BYTES]; /* as it was at the start */
-	int state_fd;                        /* locked, unless the daemon is private; or -1 */
-	int fd;                              /* or -1, and a rootless store makes one in memory */
-	char name[40];                       /* in state_dir */
+	char state_dir[SETTINGS_PATH_BYTES];     /* as it was at the start */
+	int state_fd;                            /* or -1 */
+	int fd;                                  /* locked; or -1: a rootless store uses memory */
+	char name[40];                           /* in state_dir */
 	char problem[SETTINGS_PATH_BYTES + 256]; /* why nothing can be kept; or empty */
 	bool is_root, is_private, is_temporary;
 };

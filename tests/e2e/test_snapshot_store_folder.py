@@ -1,8 +1,10 @@
 """Which daemon has which folder for its snapshots: root's, a user's, and clients' private ones."""
 import contextlib
+import fcntl
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -55,6 +57,48 @@ def test_a_second_daemon_leaves_the_firsts_snapshots_alone(start_daemon):
     report = json.loads(sandpool("doctor", "--json", "--config", second.config,
                                  env=second.client_env).stdout)
     assert not report["ok"] and "another daemon keeps" in json.dumps(report["checks"])
+
+
+@contextlib.contextmanager
+def locked(path):
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(fd)
+
+
+def test_a_lock_on_state_dir_keeps_no_daemon_from_its_snapshots(start_daemon):
+    """Anyone who may read that folder can take one."""
+    daemon = start_daemon(settings())
+    snapshot = take(prepared(daemon.connect()))
+    daemon.stop()
+    with locked(daemon.state_dir):
+        assert holds(daemon.start().connect(), snapshot) == "kept"
+
+
+def test_a_daemon_keeps_its_folder_while_its_store_is_down(start_daemon):
+    own = start_daemon(settings())
+    store = own.pid("store")
+    own.process.send_signal(signal.SIGSTOP)  # or it would start another
+    try:
+        os.kill(store, signal.SIGKILL)
+        wait_until(lambda: not is_alive(store), "the store to end")
+        second = start_daemon(settings(f"state_dir = {own.state_dir}"))
+        assert "another daemon keeps" in second.stats()["snapshot_error"]
+    finally:
+        own.process.send_signal(signal.SIGCONT)
+
+
+def test_a_daemon_and_an_earlier_release_keep_each_other_out(start_daemon):
+    """That one's supervisor locks state_dir, and its store the folder inside."""
+    daemon = start_daemon(settings())
+    with pytest.raises(BlockingIOError), locked(daemon.state_dir):
+        pass
+    daemon.stop()
+    with locked(daemon.state_dir), locked(daemon.state_dir / "snapshots"):
+        assert "another daemon keeps" in daemon.start().stats()["snapshot_error"]
 
 
 def test_a_folder_that_someone_else_has_made_is_not_used(start_daemon, tmp_path):
