@@ -52,6 +52,7 @@ int load_settings(struct load *load)
 	AUTO_CLOSE int fd =
 		spawn_with_socket(&(struct spawn){ .program = "sandpool-loader",
 						   .identity = &own,
+						   .shares_uid = true,
 						   .launch = { (char *)load, sizeof *load } },
 				  &pid);
 	int rc = fd < 0 ? fd : serve_loader(fd, load);

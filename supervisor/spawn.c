@@ -22,26 +22,26 @@ enum {
 	MAX_VARIABLES = 8
 };
 
-static int leave_root(const struct identity *identity)
+static int leave_root(const struct identity *identity, unsigned long wanted)
 {
-	uint32_t kept = prctl(PR_CAPBSET_READ, CAP_SYS_CHROOT) == 1 ? 1U << CAP_SYS_CHROOT : 0;
+	uint32_t kept = prctl(PR_CAPBSET_READ, wanted) == 1 ? 1U << wanted : 0;
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { { kept, kept, kept } };
 	for (unsigned long capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
-		if (capability != CAP_SYS_CHROOT)
+		if (capability != wanted)
 			(void)prctl(PR_CAPBSET_DROP, capability);
 	if (prctl(PR_SET_KEEPCAPS, 1) < 0 || setgroups(0, NULL) < 0 ||
 	    setresgid(identity->gid, identity->gid, identity->gid) < 0 ||
 	    setresuid(identity->uid, identity->uid, identity->uid) < 0 ||
 	    syscall(SYS_capset, &header, sets) < 0)
 		return -errno;
-	return kept ? or_errno(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_SYS_CHROOT, 0, 0))
-		    : 0;
+	return kept ? or_errno(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, wanted, 0, 0)) : 0;
 }
 
-static int give_up_privilege(const struct identity *identity)
+static int give_up_privilege(const struct spawn *spawn)
 {
-	int rc = geteuid() == 0 ? leave_root(identity) : 0;
+	unsigned long wanted = spawn->shares_uid ? CAP_SETGID : CAP_SYS_CHROOT;
+	int rc = geteuid() == 0 ? leave_root(spawn->identity, wanted) : 0;
 	return rc == 0 && (chdir("/") < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0) ? -errno
 											 : rc;
 }
@@ -97,7 +97,7 @@ static int become_helper(const struct spawn *spawn, const char *path, int contro
 	int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
 	int rc = program < 0 || nothing < 0 ? -errno : reset_signals();
 	if (rc == 0 && spawn->identity)
-		rc = give_up_privilege(spawn->identity);
+		rc = give_up_privilege(spawn);
 	if (rc == 0)
 		rc = bind_to_parent(parent_pidfd); /* after the change of uid, which clears it */
 

@@ -12,6 +12,11 @@ struct spawn {
 	 * has.
 	 */
 	const struct identity *identity;
+	/*
+	 * With code that is not ours, so it must have some capability until it is not dumpable. It
+	 * keeps CAP_SETGID instead, which root's daemon cannot lack, and must drop that at once.
+	 */
+	bool shares_uid;
 	bool own_pid_namespace;
 	struct span launch; /* if not empty, sealed on LAUNCH_FD */
 	const int *fds;     /* become the descriptors after those */
