@@ -5,15 +5,20 @@
 #include "store/confine.h"
 
 #include "base/jail.h"
+#include "base/log.h"
 #include "base/memory_folder.h"
 #include "base/tree.h"
 #include "store/tree_unpacker.h"
 
 #include <fcntl.h>
+#include <linux/landlock.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
+/* Every right up to LANDLOCK_ACCESS_FS_REFER, which older headers lack. */
+#define LANDLOCK_V2_RIGHTS ((1U << 14) - 1)
 #define THREAD_FLAGS (CLONE_THREAD | CLONE_VM | CLONE_SIGHAND)
 #define NAMESPACE_FLAGS \
 	(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
@@ -54,16 +59,56 @@ static int enter_folder(const struct store_launch *launch, struct store_folder *
 		close(STORE_FOLDER_FD);
 	ret->fd = tree_open_folder(AT_FDCWD, ".");
 	ret->read_only_fd = launch->rootless ? mount_read_only() : ret->fd;
-	if (ret->fd < 0 || ret->read_only_fd < 0)
-		return ret->fd < 0 ? ret->fd : ret->read_only_fd;
-	/* Root's daemon may lack the capability, as the scrubber warns. Our uid owns nothing else.
-	 */
-	return chroot(".") < 0 && (errno != EPERM || launch->rootless) ? -errno : 0;
+	return ret->fd < 0 ? ret->fd : ret->read_only_fd < 0 ? ret->read_only_fd : 0;
+}
+
+/* Version 1 refuses every rename and link between folders, which trees need. */
+static bool has_landlock(void)
+{
+	return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) >= 2;
+}
+
+static int landlock_beneath(int folder_fd)
+{
+	struct landlock_ruleset_attr handled = { .handled_access_fs = LANDLOCK_V2_RIGHTS };
+	struct landlock_path_beneath_attr rule = { LANDLOCK_V2_RIGHTS, folder_fd };
+	AUTO_CLOSE int ruleset =
+		(int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+	if (ruleset < 0 ||
+	    syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) < 0)
+		return -errno;
+	return or_errno(syscall(SYS_landlock_restrict_self, ruleset, 0));
+}
+
+/*
+ * Root's daemon needs Landlock as well as a root. It may lack the capability; and an unpacker's
+ * root replaces ours, so that `..` leads anywhere from a folder that we rename out of it.
+ */
+static int keep_to_folder(const struct store_launch *launch, int folder_fd)
+{
+	int rc = or_errno(chroot("."));
+	if (launch->rootless || (rc < 0 && rc != -EPERM))
+		return rc;
+	bool can_restrict = has_landlock();
+	if (rc < 0)
+		log_warning("without CAP_SYS_CHROOT, the store keeps the host's root, where it %s: "
+			    "give the daemon that capability",
+			    can_restrict
+				    ? "can look up files but, under Landlock, opens only its own"
+				    : "can read and write whatever its uid may");
+	else if (!can_restrict)
+		log_warning(
+			"without Landlock, a store and an unpacker that are both taken over can "
+			"reach the host's files with the store's uid: use Linux 5.19 or later, "
+			"with Landlock enabled");
+	return can_restrict ? landlock_beneath(folder_fd) : 0;
 }
 
 int confine_store(const struct store_launch *launch, int link_fd, struct store_folder *ret)
 {
 	int rc = enter_folder(launch, ret);
+	if (rc == 0)
+		rc = keep_to_folder(launch, ret->fd); /* before the unpackers, which inherit it */
 	if (rc < 0)
 		return rc;
 	/* Only root's daemon mounts trees. */
