@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <linux/netlink.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -138,6 +139,17 @@ static void refuse_moving_extents(struct policy *policy)
 		RULE(policy, SCMP_ACT_ERRNO(EOPNOTSUPP), ioctl, INT_EQUALS(1, ioctls[i]));
 }
 
+/* On any socket, these load the bridge or VLAN module before they ask for a capability. */
+static void refuse_loading_modules(struct policy *policy)
+{
+	static const unsigned long ioctls[] = {
+		SIOCGIFBR,   SIOCSIFBR,   SIOCBRADDBR, SIOCBRDELBR,
+		SIOCBRADDIF, SIOCBRDELIF, SIOCGIFVLAN, SIOCSIFVLAN
+	};
+	for (size_t i = 0; i < ARRAY_LEN(ioctls); i++)
+		RULE(policy, SCMP_ACT_ERRNO(EPERM), ioctl, INT_EQUALS(1, ioctls[i]));
+}
+
 static void write_arguments(struct policy *policy)
 {
 	/* gVisor's kernel does the waiting itself, and only ever writes to the host's pipes. */
@@ -145,6 +157,7 @@ static void write_arguments(struct policy *policy)
 		refuse_splicing_streams(policy);
 	if (policy->pool->standard.scratch_on == SCRATCH_ON_DISK)
 		refuse_moving_extents(policy);
+	refuse_loading_modules(policy);
 
 	/* Typing into a terminal, and loading line disciplines. */
 	static const unsigned long ioctls[] = { TIOCSTI, TIOCLINUX, TIOCSETD };

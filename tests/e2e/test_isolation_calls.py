@@ -86,3 +86,13 @@ def test_nothing_can_be_typed_into_a_terminal(client):
         tell([call("ioctl", 0, ctypes.c_ulong(request), b"x")
               for request in (termios.TCGETS, termios.TIOCSTI, termios.TIOCSTI | 1 << 32)])
     """) == ["ENOTTY", "EPERM", "EPERM"]
+
+
+def test_no_ioctl_loads_the_bridge_or_vlan_module(client):
+    """On a pipe the kernel says ENOTTY, as it does for the first, which lists interfaces."""
+    requests = [0x8912, 0x8940, 0x8941, 0x8982, 0x8983, *range(0x89a0, 0x89a4), 0x8940 | 1 << 32]
+    assert probe(client, f"""
+        import ctypes
+        pipe, _ = os.pipe()
+        tell([call("ioctl", pipe, ctypes.c_ulong(request), None) for request in {requests}])
+    """) == ["ENOTTY"] + ["EPERM"] * 9
