@@ -23,13 +23,19 @@
 #define FIRST_BACKOFF_NS (20 * NS_PER_MS)
 #define MAX_BACKOFF_NS (5 * NS_PER_S)
 #define STEADY_NS (10 * NS_PER_S)
+#define TELL_DEADLINE_S 30 /* for room in a socket that holds hundreds of messages */
 
 static void tell(struct supervisor *supervisor, const struct control *message, int fd)
 {
-	/* If this fails, poolmgr has died, and its successor is told everything afresh. */
-	if (supervisor->poolmgr_fd >= 0)
-		(void)io_send_fds(supervisor->poolmgr_fd, message, control_size(message), &fd,
-				  fd >= 0);
+	if (supervisor->poolmgr_fd < 0)
+		return;
+	/* If this fails, poolmgr has died or is killed, and its successor is told everything. */
+	int rc = io_send_fds(supervisor->poolmgr_fd, message, control_size(message), &fd, fd >= 0);
+	if (rc != -EAGAIN)
+		return;
+	log_error("poolmgr has not read its messages for %d s, and is replaced", TELL_DEADLINE_S);
+	(void)kill(supervisor->poolmgr.pid, SIGKILL);
+	fd_close(&supervisor->poolmgr_fd);
 }
 
 static void notify_systemd(const char *state)
@@ -188,6 +194,9 @@ static void start_poolmgr(struct supervisor *supervisor)
 				  &supervisor->poolmgr.pid);
 	if (!note_start(&supervisor->poolmgr, "poolmgr", supervisor->poolmgr_fd))
 		return;
+	/* A supervisor that waited for ever would withdraw no credential from the proxy. */
+	(void)setsockopt(supervisor->poolmgr_fd, SOL_SOCKET, SO_SNDTIMEO,
+			 &(struct timeval){ .tv_sec = TELL_DEADLINE_S }, sizeof(struct timeval));
 	for (size_t i = 0; i < ARRAY_LEN(supervisor->listeners); i++)
 		if (supervisor->listeners[i] >= 0)
 			tell(supervisor, &(struct control){ .type = CONTROL_LISTENER, .value = i },
