@@ -3,6 +3,7 @@
 Each call aims at something that the test made, so these are safe to run with a guard taken away.
 """
 import contextlib
+import ctypes
 import fcntl
 import mmap
 import os
@@ -12,6 +13,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -20,11 +22,13 @@ import pytest
 
 from fleet_rig import HUB, Fleet
 from harness import BUILD, LIBEXEC, REPO, SANDPOOL, Daemon, need_program, need_root, wait_until
+from harness import cgroups, skip_unavailable
 from harness import daemon as daemon_module
 from harness import doors as doors_module
 from harness.doors import HttpDoor
 from harness.injection import TakenOver
 from harness.processes import descendants, is_alive, program_of
+from stores import holds, prepared, settings, take
 
 # The leak checker needs files, so a sanitized build keeps them.
 pytestmark = pytest.mark.unsanitized
@@ -34,6 +38,16 @@ USER, LOADER, NOBODY = 4321, 65533, 65534
 SO_PASSPIDFD, SO_PEERPIDFD, TCP_ULP = 76, 77, 31
 AT_FDCWD, AT_REMOVEDIR, AT_EMPTY_PATH, RWF_NOAPPEND, SCRUBBER_FD = -100, 0x200, 0x1000, 0x20, 4
 REFUSED = "ENOSYS"
+SYS_LANDLOCK_CREATE_RULESET = 444
+# Executes its arguments as on a kernel that lacks that call.
+WITHOUT_LANDLOCK = [sys.executable, "-c", f"""if True:
+    import ctypes, errno, os, sys
+    seccomp, allow, refuse = ctypes.CDLL("libseccomp.so.2"), 0x7fff0000, 0x50000 | errno.ENOSYS
+    seccomp.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
+    assert seccomp.seccomp_rule_add(rules, refuse, {SYS_LANDLOCK_CREATE_RULESET}, 0) == 0
+    assert seccomp.seccomp_load(rules) == 0
+    os.execvp(sys.argv[1], sys.argv[1:])"""]
 
 
 @pytest.fixture(scope="module")
@@ -134,16 +148,62 @@ def test_no_socket_option_gives_a_hold_on_a_client(site, role):
             ("setsockopt", socket.IPPROTO_TCP, TCP_ULP))} == {REFUSED}
 
 
-def test_a_root_daemon_that_may_not_change_roots_serves_behind_its_lists(start_daemon, public):
+def without_chroot():
     need_root("to take a capability away")
-    daemon = start_daemon(POOL + "max = 1\n",
-                          wrapper=[need_program("setpriv"), "--bounding-set", "-sys_chroot"])
+    return [need_program("setpriv"), "--bounding-set", "-sys_chroot"]
+
+
+def test_a_root_daemon_that_may_not_change_roots_serves_behind_its_lists(start_daemon, public):
+    daemon = start_daemon(POOL + "max = 1\n", wrapper=without_chroot())
     for _ in range(3):  # each needs the slot that the scrubber has given back
         assert daemon.run("echo hi", pool="shell")["stdout"] == b"hi\n"
     assert "CAP_SYS_CHROOT" in daemon.log()
     for role in ("poolmgr", "scrubber"):
         with TakenOver(daemon.pid(role)) as process:
             assert process.call("openat", AT_FDCWD, public / "file", os.O_RDONLY) == REFUSED
+
+
+def need_landlock():
+    if ctypes.CDLL(None).syscall(SYS_LANDLOCK_CREATE_RULESET, None, None, 1) < 2:
+        skip_unavailable("needs version 2 of Landlock")
+
+
+def test_a_store_that_may_not_change_its_root_opens_only_its_own_files(start_daemon, public):
+    need_landlock()
+    daemon = start_daemon(settings(), wrapper=without_chroot())
+    client = daemon.connect()
+    assert holds(client, take(prepared(client))) == "kept"
+    with TakenOver(daemon.pid("store")) as process:
+        assert {process.call(*call) for call in (
+            ("openat", AT_FDCWD, public / "file", os.O_RDONLY),
+            ("openat", AT_FDCWD, public / "file", os.O_WRONLY),
+            ("openat", AT_FDCWD, public, os.O_DIRECTORY),
+            ("openat", AT_FDCWD, public / "new", os.O_CREAT, 0o600),
+            ("mkdirat", AT_FDCWD, public / "made", 0o700),
+            ("renameat", AT_FDCWD, public / "file", AT_FDCWD, public / "moved"),
+            ("unlink", public / "file"))} == {"EACCES"}
+    assert "the store keeps the host's root" in daemon.log()
+
+
+def test_an_unpacker_that_is_outside_its_root_opens_only_the_stores_files(start_daemon, public):
+    """Its parent stands in for it: `chroot` leaves the current folder outside the new root."""
+    need_root("for a daemon that makes trees")
+    need_landlock()
+    daemon = start_daemon(settings(f"state_dir = {public}"))
+    snapshot = take(prepared(daemon.connect()))
+    parent, = descendants(daemon.pid("store"))
+    with TakenOver(parent) as process:
+        assert process.call("chroot", snapshot) == 0
+        assert process.call("faccessat", AT_FDCWD, "../file", os.R_OK) == 0
+        assert process.call("openat", AT_FDCWD, "../file", os.O_RDONLY) == "EACCES"
+
+
+def test_without_landlock_the_store_serves_and_says_what_it_could_reach(start_daemon):
+    for wrapper, words in ((without_chroot(), "whatever its uid may"), ([], "both taken over")):
+        daemon = start_daemon(settings(), wrapper=[*WITHOUT_LANDLOCK, *wrapper])
+        client = daemon.connect()
+        assert holds(client, take(prepared(client))) == "kept"
+        assert words in daemon.log()
 
 
 def test_http_that_may_not_change_its_root_serves_behind_its_list_alone(daemon, public):
@@ -223,10 +283,47 @@ def test_the_scrubber_cannot_climb_out_of_its_cgroups(daemon):
                 and any(Path(f"/proc/{process.pid}/fd/{fd}").glob("cgroup.procs"))]
         assert held
         for fd in held:
-            above = process.call("openat", fd, "..", os.O_DIRECTORY)
+            above = process.call("openat", fd, "..", os.O_DIRECTORY | os.O_PATH)
             assert os.path.samefile(*(f"/proc/{process.pid}/fd/{each}" for each in (fd, above)))
             process.call("close", above)
             assert process.call("openat", fd, "cgroup.procs", os.O_RDONLY) == REFUSED
+
+
+def test_poolmgrs_group_can_neither_change_nor_lock_the_daemons_cgroups(start_daemon):
+    """That group is often the socket's, and so every client's."""
+    need_root("to become another user")
+    daemon = start_daemon(settings())
+    daemon.run(":", pool="shell")
+    status = Path(f"/proc/{daemon.pid('poolmgr')}/status").read_text()
+    as_client = {"user": USER, "group": int(re.search(r"Gid:\s(\d+)", status)[1])}
+    pools = [folder for folder in cgroups.made_for(daemon.processes())
+             if re.fullmatch(r"z\d+", folder.name)]
+    assert pools
+    for pool in pools:
+        for attempt in (["mkdir", pool / "added"], ["ls", pool.parent]):
+            assert "Permission denied" in subprocess.run(
+                attempt, extra_groups=[], capture_output=True, text=True, **as_client).stderr
+
+
+def test_a_poolmgr_that_does_not_read_is_replaced(start_daemon):
+    """So that this is quick, it shrinks the socket's room and the supervisor's patience."""
+    daemon = start_daemon(settings())
+    daemon.wait_for_log("serving on")
+    with TakenOver(daemon.process.pid) as process:
+        def has_deadline(fd):
+            value, size = process.place(bytes(16)), struct.pack("i", 16)
+            process.call("getsockopt", fd, socket.SOL_SOCKET, socket.SO_SNDTIMEO, value, size)
+            return any(process.read(value, 16))
+        link, = filter(has_deadline, process.descriptors())
+        for option, value in ((socket.SO_SNDTIMEO, struct.pack("ll", 0, 1000)),
+                              (socket.SO_SNDBUF, struct.pack("i", 0))):
+            assert process.call("setsockopt", link, socket.SOL_SOCKET, option, value,
+                                len(value)) == 0
+    stopped = daemon.pid("poolmgr")
+    os.kill(stopped, signal.SIGSTOP)
+    wait_until(lambda: daemon.reload() or not is_alive(stopped), "poolmgr to be killed")
+    assert daemon.run("echo hi", pool="shell")["stdout"] == b"hi\n"
+    assert "poolmgr has not read" in daemon.log()
 
 
 def test_a_fleet_adds_only_tcp_and_udp_and_a_reload_can_move_redis_to_a_path():
@@ -362,6 +459,18 @@ def test_settings_that_only_root_can_read_are_parsed_by_a_uid_of_its_own(tmp_pat
         status = Path(f"/proc/{loader}/status").read_text()
     assert 'did you mean "max_queue"' in check.errors
     assert f"Uid:\t{LOADER}\t{LOADER}\t{LOADER}" in status and "CapPrm:\t" + "0" * 16 in status
+
+
+def test_a_loader_is_closed_to_its_uid_from_its_first_instruction(public):
+    """A script stands in for a loader that has done nothing yet, and its child for a leftover."""
+    wrapper = without_chroot()
+    supervisor = shutil.copy(LIBEXEC / "sandpool-supervisor", public)
+    (public / "sandpool-loader").write_text(
+        "#!/bin/sh\nsetpriv --inh-caps -all readlink -v /proc/$$/fd/3 >&2\nexit 1\n")
+    (public / "sandpool-loader").chmod(0o755)
+    done = subprocess.run([*wrapper, supervisor, "--check"], capture_output=True, text=True,
+                          timeout=25)
+    assert re.search(r"readlink: .*/fd/3: Permission denied", done.stderr)
 
 
 def test_a_loader_that_fails_to_look_does_not_take_the_settings_for_absent(tmp_path):
