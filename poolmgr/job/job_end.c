@@ -53,7 +53,11 @@ void job_complete(struct job *job)
 	if (!job->is_sealed)
 		last_output_drain(sandbox);
 	verdict_measure(&job->verdict, job->sent, result);
-	if (!result->alive)
+	/* Its exit would take the core on which the reply is about to wake the client. */
+	bool kills_after_reply = !series && job->is_sealed;
+	if (kills_after_reply)
+		sandbox_give_back(sandbox);
+	else if (!result->alive)
 		sandbox_destroy(sandbox);
 	hostcall_end_all(&job->hostcalls);
 	verdict_apply(&job->verdict, !job->reported_end && sandbox->dead, result);
@@ -73,6 +77,8 @@ void job_complete(struct job *job)
 	}
 	result->host = job->scheduler->settings->host;
 	job->done(job, job->failed ? &job->failure : NULL);
+	if (kills_after_reply)
+		sandbox_kill(sandbox);
 	loop_defer(loop, &job->freeing, job_free);
 }
 

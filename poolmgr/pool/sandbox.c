@@ -508,9 +508,16 @@ void sandbox_kill(struct sandbox *sandbox)
 
 void sandbox_destroy(struct sandbox *sandbox)
 {
+	if (!is_dying(sandbox))
+		sandbox_kill(sandbox);
+	sandbox_give_back(sandbox);
+}
+
+void sandbox_give_back(struct sandbox *sandbox)
+{
 	if (is_dying(sandbox))
 		return;
-	sandbox_kill(sandbox);
+	sandbox->dead = true;
 	sandbox->user = NULL;
 	sandbox->since_ns = clock_now_ns();
 	sandbox->set->handlers->dying(sandbox);

@@ -156,6 +156,8 @@ void sandbox_kill(struct sandbox *sandbox);
  * the turn, and until then it can be looked at.
  */
 void sandbox_destroy(struct sandbox *sandbox);
+/* The same, but the caller kills it, before it returns to the loop. */
+void sandbox_give_back(struct sandbox *sandbox);
 
 /* Answers a host call. Returns -EBADMSG if the sandbox has long stopped reading answers. */
 int sandbox_answer(struct sandbox *sandbox, uint64_t number, bool succeeded, struct span text);
