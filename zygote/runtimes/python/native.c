@@ -21,10 +21,12 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/stat.h>
 
 enum {
 	FIRST_READ_BYTES = 4096,
+	MAX_LOOKS = 100,
 	PYMALLOC_MAX_BYTES = 512
 };
 
@@ -126,6 +128,14 @@ static void bind_limits(struct frame *frame)
 		_exit(EXIT_FAILURE);
 }
 
+/* It is microseconds away, and a core that has gone to sleep takes longer than that to wake. */
+static void poll_for_job(void)
+{
+	struct pollfd channel = { .fd = RUNTIME_CHANNEL_FD, .events = POLLIN };
+	for (int looks = 0; looks < MAX_LOOKS && poll(&channel, 1, 0) == 0; looks++)
+		(void)sched_yield(); /* poolmgr may be on this core */
+}
+
 /* Returns 1 if the agent wants an image first. */
 static int read_job(struct buf *input, struct frame *ret)
 {
@@ -138,6 +148,8 @@ static int read_job(struct buf *input, struct frame *ret)
 			if (ret->type == FRAME_LIMITS)
 				bind_limits(ret);
 			buf_consume(input, (size_t)size);
+			if (ret->type == FRAME_PREWAKE && input->size == 0)
+				poll_for_job();
 			continue;
 		}
 		if (size != 0)
