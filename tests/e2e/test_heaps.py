@@ -81,6 +81,17 @@ def test_a_node_pools_heap_follows_the_request(tier_client, mib, env, heap):
         assert result["stderr"] == b"" and heap <= float(result["stdout"]) < heap + YOUNG_MIB
 
 
+def test_a_worker_thread_has_the_pools_heap_and_warnings_are_as_usual(start_daemon):
+    need_program("node")
+    code = ("console.log('noDeprecation' in process);"
+            f"new (require('worker_threads').Worker)({HEAP!r}, {{eval: true}})")
+    daemon = start_daemon("[pool.node]\nwarm = 1\nmemory = 1000MiB\nwall = 45s")
+    result = daemon.run(code, pool="node")
+    is_quiet, heap = result["stdout"].split()
+    assert (is_quiet, result["stderr"]) == (b"false", b"")
+    assert 1000 <= float(heap) < 1000 + YOUNG_MIB
+
+
 def test_a_node_that_a_shell_starts_sees_the_limit(tier_client):
     need_program("node")
     small, large, own = (

@@ -1,6 +1,10 @@
 // A sandbox's Node.js, which is confined and trusts the agent, requires this before it looks for
 // main.js. It waits here for its job, and then runs a script exactly as it would anywhere else.
 'use strict';
+const { HEAP_OPTION, suspendHeapOption } = require('./code_cache.js');
+
+// A worker thread runs this file too, and never sees that variable.
+const resumeHeapOption = process.env.SANDPOOL_ANNOUNCE && suspendHeapOption();
 const fs = require('fs');
 const Module = require('module');
 const { format } = require('util');
@@ -45,6 +49,7 @@ function forgetOurModules() {
 function main() {
   prepareOutput();
   if (process.env.SANDPOOL_ANNOUNCE) {
+    resumeHeapOption();
     delete process.env.SANDPOOL_ANNOUNCE;
     frames.send(FRAME_READY);
   }
@@ -64,6 +69,6 @@ function main() {
 
 // Worker threads inherit the agent's options; child processes must not.
 process.execArgv = process.execArgv.filter(
-  (option) => !option.endsWith(__filename) && !option.startsWith('--max-old-space-size='));
-if (require('worker_threads').isMainThread) main();
+  (option) => !option.endsWith(__filename) && !option.startsWith(HEAP_OPTION));
+if (resumeHeapOption || require('worker_threads').isMainThread) main();
 forgetOurModules();
