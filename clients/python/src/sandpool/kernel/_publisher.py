@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from .._results import Display, Fields, Output, Shown
 from ._forms import METADATA_TYPE, make_bundle, parse_object
 
-# A sandbox's output is unbuffered, and Jupyter drops messages that come too fast. So text is held.
+# Output comes in small pieces, and Jupyter drops messages that come too fast. So text is held.
 _HOLD_SECONDS = 0.1
 _MAX_HELD_CHARACTERS = 1 << 20
 # nbconvert writes a display to the path in these, wherever that leads.
