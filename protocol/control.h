@@ -72,8 +72,7 @@ enum control_type {
 	 * poolmgr to the scrubber, and the answer. It also takes a MAKE or a RETIRE with a zygote's
 	 * socket as the first fd, and passes it on with the others or answers FAILED.
 	 */
-	CONTROL_DESTROY, /* zygote, serial; fds: none, the pidfd, or the pidfd and SANDBOX_SCRATCH
-			  */
+	CONTROL_DESTROY, /* zygote, serial; fds: the first few of enum destroy_fd, or none */
 	CONTROL_GONE,    /* zygote, serial: nothing is left, and the slot may be used again */
 
 	/*
@@ -85,6 +84,13 @@ enum control_type {
 	/* A zygote to poolmgr. text: a file that has changed since its template read it. */
 	CONTROL_OUTDATED,
 	CONTROL_TYPE_END
+};
+
+enum destroy_fd {
+	DESTROY_PIDFD,
+	DESTROY_SCRATCH,
+	DESTROY_STDOUT_BUFFER,
+	DESTROY_FD_COUNT
 };
 
 enum listener {

@@ -37,6 +37,7 @@ struct remains {
 	uint64_t zygote, serial;
 	int pidfd;
 	int scratch_fd;
+	int stdout_buffer_fd;
 	unsigned retries;
 };
 
@@ -60,6 +61,7 @@ static const char *clear_away(struct remains *remains)
 		return "mounts";
 	/* The last reference: freeing the files takes time, which is why it is done here. */
 	fd_close(&remains->scratch_fd);
+	fd_close(&remains->stdout_buffer_fd);
 
 	char path[64];
 	(void)text_format(path, sizeof path, CGROUP_ZYGOTE_FORMAT "/" CGROUP_SANDBOX_FORMAT,
@@ -110,7 +112,7 @@ static void on_order(evutil_socket_t fd, short what, void *argument)
 		relay_to_zygote(&order, fds, count);
 		return;
 	}
-	if (order.type != CONTROL_DESTROY || count > 2)
+	if (order.type != CONTROL_DESTROY || count > DESTROY_FD_COUNT)
 		_exit(EXIT_FAILURE);
 
 	struct remains *remains = malloc(sizeof *remains);
@@ -119,8 +121,9 @@ static void on_order(evutil_socket_t fd, short what, void *argument)
 		.scrubber = scrubber,
 		.zygote = order.zygote,
 		.serial = order.serial,
-		.pidfd = count > 0 ? fds[0] : -1,
-		.scratch_fd = count > 1 ? fds[1] : -1,
+		.pidfd = count > DESTROY_PIDFD ? fds[DESTROY_PIDFD] : -1,
+		.scratch_fd = count > DESTROY_SCRATCH ? fds[DESTROY_SCRATCH] : -1,
+		.stdout_buffer_fd = count > DESTROY_STDOUT_BUFFER ? fds[DESTROY_STDOUT_BUFFER] : -1,
 	};
 	if (remains->pidfd < 0) {
 		on_empty(-1, 0, remains);

@@ -25,7 +25,7 @@ void sandbox_close(struct sandbox *sandbox)
 		buf_free(&sandbox->channels[i].out);
 	}
 	for (size_t i = 0; i < ARRAY_LEN(sandbox->fds); i++)
-		if (i != SANDBOX_PIDFD && i != SANDBOX_SCRATCH)
+		if (i != SANDBOX_PIDFD && i != SANDBOX_SCRATCH && i != SANDBOX_STDOUT_BUFFER)
 			fd_close(&sandbox->fds[i]);
 	cgroup_close(&sandbox->cgroup);
 }

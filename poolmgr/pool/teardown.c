@@ -11,12 +11,14 @@
 /* Then its zygote may have gone, and the scrubber is asked after all. */
 #define REAPING_NS (100 * NS_PER_MS)
 
-static int send_destroy(struct teardown *teardown, uint64_t zygote_id, uint64_t serial, int pidfd,
-			int scratch)
+/* `fds` are CONTROL_DESTROY's, up to the first that is unset. */
+static int send_destroy(struct teardown *teardown, uint64_t zygote_id, uint64_t serial,
+			const int fds[DESTROY_FD_COUNT])
 {
 	struct control destroy = { .type = CONTROL_DESTROY, .zygote = zygote_id, .serial = serial };
-	const int fds[] = { pidfd, scratch };
-	size_t count = pidfd < 0 ? 0 : 1 + (size_t)(scratch >= 0);
+	size_t count = 0;
+	while (count < DESTROY_FD_COUNT && fds[count] >= 0)
+		count++;
 	int rc = control_link_send(&teardown->scrubber, &destroy, fds, count);
 	return rc == -ETOOMANYREFS ? control_link_send(&teardown->scrubber, &destroy, NULL, 0) : rc;
 }
@@ -26,11 +28,14 @@ static void report(struct control_link *link)
 	struct teardown *teardown = CONTAINER_OF(link, struct teardown, scrubber);
 	while (!TAILQ_EMPTY(&teardown->unreported)) {
 		struct sandbox *sandbox = TAILQ_FIRST(&teardown->unreported);
-		if (send_destroy(teardown, sandbox->by_serial.scope, sandbox->by_serial.id,
-				 sandbox->fds[SANDBOX_PIDFD], sandbox->fds[SANDBOX_SCRATCH]) < 0)
+		const int fds[] = { sandbox->fds[SANDBOX_PIDFD], sandbox->fds[SANDBOX_SCRATCH],
+				    sandbox->fds[SANDBOX_STDOUT_BUFFER] };
+		if (send_destroy(teardown, sandbox->by_serial.scope, sandbox->by_serial.id, fds) <
+		    0)
 			return;
-		/* Whoever closes scratch last frees its pages, which should not be this loop. */
+		/* Whoever closes these last frees all that the code has attached to them. */
 		fd_close(&sandbox->fds[SANDBOX_SCRATCH]);
+		fd_close(&sandbox->fds[SANDBOX_STDOUT_BUFFER]);
 		sandbox->reported = true;
 		TAILQ_REMOVE(&teardown->unreported, sandbox, in_state);
 		TAILQ_INSERT_TAIL(&teardown->reported, sandbox, in_state);
@@ -150,5 +155,6 @@ void teardown_latecomer(struct teardown *teardown, uint64_t zygote_id,
 	int pidfd = message->control.sandbox.present & 1U << SANDBOX_PIDFD ? message->fds[0] : -1;
 	if (pidfd >= 0)
 		(void)syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
-	(void)send_destroy(teardown, zygote_id, message->control.serial, pidfd, -1);
+	(void)send_destroy(teardown, zygote_id, message->control.serial,
+			   (const int[]){ pidfd, -1, -1 });
 }

@@ -128,6 +128,9 @@ def test_a_slot_is_given_back_only_when_its_mounts_are_gone(start_daemon):
         wait_until(lambda: not is_alive(worker), "the worker to end")
         time.sleep(0.3)
         assert daemon.stats()["pools"]["python"]["dying"] == 1
+        # The last close of the output buffer can be slow, so it too is the scrubber's.
+        wait_until(lambda: any("memfd:stdout" in os.path.realpath(fd) for fd in Path(
+            f"/proc/{daemon.pid('scrubber')}/fd").iterdir()), "the scrubber to hold the buffer")
     daemon.wait_for_stock()
 
 

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from harness import skip_unavailable
+from harness import skip_unavailable, wait_until
 from probing import probe, program, reply_once_started
 
 pytestmark = pytest.mark.unsanitized
@@ -70,13 +70,11 @@ def test_so_it_does_in_a_leases_cells_and_scripts_and_from_a_snapshot(client):
     "libc.system(b'echo x')",
     "subprocess.run(['echo', 'x'])",
     "os.wait() if os.fork() else (print('x'), os._exit(0))",
-    "os.write(child.stdin.fileno(), b'\\n'), child.wait()",
     "sys.stdout.buffer.write(memoryview(b'x\\n'))",
     "go.set(), thread.join()",
 ])
 def test_another_writers_line_keeps_its_place(client, other_writer):
     result = run(client, f"""
-child = subprocess.Popen('read line && echo x', shell=True, stdin=subprocess.PIPE)
 go = threading.Event()
 thread = threading.Thread(target=lambda: go.wait() and print('x'), daemon=True)
 thread.start()
@@ -85,6 +83,41 @@ flood()
 flood()
 """)
     assert result["stdout"] == LINES + b"x\n" + LINES
+
+
+def test_a_child_that_is_given_its_turn_without_a_system_call_keeps_its_place(client):
+    result = run(client, """
+import mmap
+turn = mmap.mmap(-1, 1)
+if os.fork() == 0:
+    while not turn[0]: pass
+    os.write(1, b"x\\n")
+    turn[0] = 0
+    os._exit(0)
+flood()
+turn[0] = 1
+while turn[0]: pass
+""")
+    assert result["stdout"] == LINES + b"x\n"
+
+
+def test_threads_run_while_a_flood_waits_for_a_slow_reader(daemon, client):
+    label = {"test": "flood beside a thread"}
+    request = client.send("run", stream=True, labels=label, code=program(FLOOD + """
+count = 0
+def end_when_stuck():
+    seen = -1
+    while seen != count or count < 1000:
+        seen = count
+        time.sleep(0.2)
+    os._exit(7)
+threading.Thread(target=end_when_stuck).start()
+for count in itertools.count():
+    print(count)
+"""), limits={"output_bytes": 0})
+    start, = wait_until(lambda: daemon.audit(event="start", labels=label), "it to start")
+    wait_until(lambda: daemon.audit(event="end", run=start["run"]), "it to end")
+    assert client.wait(request)["exit_code"] == 7
 
 
 def test_a_large_write_keeps_its_place(client):
@@ -96,7 +129,8 @@ def test_a_large_write_keeps_its_place(client):
     ("print('é€😀')", "é€😀\n".encode()),
     ("print('\\udcff')", b"\xff\n"),
     ("sys.stdout.reconfigure(encoding='latin-1', newline='\\r\\n'); print('é')", b"\xe9\r\n"),
-    ("sys.stdout.close(); print('x')", b""),
+    ("sys.stdout.close(); sys.stdout.buffer.write(b'x')", b""),
+    ("sys.stdout.buffer.close(); print('x')", b""),
 ])
 def test_text_is_encoded_as_the_stream_says(client, change, ending):
     result = run(client, f"flood(); {change}")

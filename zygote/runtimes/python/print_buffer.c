@@ -26,6 +26,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <time.h>
 
 /* One that is ignored by default, so that a late one does no harm. */
@@ -189,13 +190,26 @@ static bool writes_to_job_pipe(void)
 	       info.st_ino == state.pipe_inode;
 }
 
+/* A child can be handed its turn by a semaphore, with no system call. */
+static bool has_children(void)
+{
+	siginfo_t child;
+	return waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+/* If not, the wait is left to an ordinary write, which lets other threads and handlers run. */
+static bool has_room(void)
+{
+	return poll(&(struct pollfd){ .fd = STDOUT_FILENO, .events = POLLOUT }, 1, 0) > 0;
+}
+
 static bool begin_burst(void)
 {
 	struct sigevent expiry = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = TIMER_SIGNAL };
 	expiry._sigev_un._tid = gettid();
-	if (!CAN_REPEAT_CALLS || set_dispatch(false) < 0 || !(state.page || fetch_page()) ||
-	    !writes_to_job_pipe() || !has_signals_free() ||
-	    timer_create(CLOCK_MONOTONIC, &expiry, &state.timer) < 0) {
+	if (!CAN_REPEAT_CALLS || set_dispatch(false) < 0 || has_children() ||
+	    !(state.page || fetch_page()) || !writes_to_job_pipe() || !has_room() ||
+	    !has_signals_free() || timer_create(CLOCK_MONOTONIC, &expiry, &state.timer) < 0) {
 		delay_next_burst();
 		return false;
 	}
@@ -245,13 +259,13 @@ bool print_buffer_take(struct span data)
 		    ++state.writes <= state.delay_writes || !begin_burst())
 			return false;
 	}
-	if (data.size > STDOUT_BUFFER_BYTES) {
-		end_burst();
-		return false;
-	}
 	if (stdout_buffer_size(state.page->state) + data.size > STDOUT_BUFFER_BYTES) {
 		state.selector = SYSCALL_DISPATCH_FILTER_ALLOW;
 		flush();
+		if (data.size > STDOUT_BUFFER_BYTES || !has_room()) {
+			end_burst();
+			return false;
+		}
 	}
 	memcpy(state.page->data + stdout_buffer_size(state.page->state), data.data, data.size);
 	publish(state.page->state + data.size);

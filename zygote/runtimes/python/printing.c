@@ -16,6 +16,7 @@ PyAPI_FUNC(const char *) PyUnicode_AsUTF8AndSize(PyObject *text, Py_ssize_t *siz
 
 /* sys.stdout may no longer pass text straight on as UTF-8. */
 static bool is_text_changed;
+static bool is_closed;
 
 static PyObject *write_rest(PyObject *write, PyObject *data, Py_ssize_t done)
 {
@@ -48,7 +49,7 @@ static PyObject *write_stdout(PyObject *write, PyObject *data)
 {
 	char *bytes = NULL;
 	Py_ssize_t size = PY_SSIZE_T_MAX; /* Anything but bytes is written as a large one is. */
-	if (PyBytes_CheckExact(data))
+	if (PyBytes_CheckExact(data) && !is_closed)
 		(void)PyBytes_AsStringAndSize(data, &bytes, &size);
 	return print_buffer_take((struct span){ bytes, (size_t)size }) ? PyLong_FromSsize_t(size)
 								       : write_all(write, data);
@@ -76,6 +77,13 @@ static PyObject *change_text(PyObject *method, PyObject *args, PyObject *keyword
 	return PyObject_Call(method, args, keywords);
 }
 
+/* This makes no system call, since the descriptor is not the stream's own. */
+static PyObject *close_stdout(PyObject *close_raw, PyObject *args, PyObject *keywords)
+{
+	is_closed = true;
+	return change_text(close_raw, args, keywords);
+}
+
 /* Each wrapper has the stream's own method as its `self`. */
 static bool wrap(PyObject *stream, PyMethodDef *wrapper)
 {
@@ -91,16 +99,17 @@ static PyObject *wrap_streams(PyObject *module, PyObject *args)
 {
 	(void)module;
 	static PyMethodDef of_stdout = { "write", write_stdout, METH_O, NULL };
+	static PyMethodDef of_closing = { "close", WITH_KEYWORDS(close_stdout), NULL };
 	static PyMethodDef of_stderr = { "write", write_all, METH_O, NULL };
 	static PyMethodDef of_text[] = {
 		{ "write", write_text, METH_O, NULL },
 		{ "reconfigure", WITH_KEYWORDS(change_text), NULL },
 		{ "detach", WITH_KEYWORDS(change_text), NULL },
-		{ "close", WITH_KEYWORDS(change_text), NULL },
 	};
 	PyObject *raw_stdout, *raw_stderr, *text;
 	bool is_set = PyArg_ParseTuple(args, "OOO", &raw_stdout, &raw_stderr, &text) &&
-		      wrap(raw_stdout, &of_stdout) && wrap(raw_stderr, &of_stderr);
+		      wrap(raw_stdout, &of_stdout) && wrap(raw_stdout, &of_closing) &&
+		      wrap(raw_stderr, &of_stderr);
 	for (size_t i = 0; is_set && text != Py_None && i < ARRAY_LEN(of_text); i++)
 		is_set = wrap(text, &of_text[i]);
 	return is_set ? Py_BuildValue("") : NULL;
