@@ -6,8 +6,6 @@ import pytest
 from harness import skip_unavailable, wait_until
 from probing import probe, program, reply_once_started
 
-pytestmark = pytest.mark.unsanitized
-
 # It returns in a burst: with its last line in the buffer, and no system call made since.
 FLOOD = """\
 import ctypes, itertools, signal, subprocess, threading, time
@@ -56,6 +54,8 @@ def test_so_it_does_in_a_leases_cells_and_scripts_and_from_a_snapshot(client):
     floods("exec", lease=lease)
     floods("exec", lease=lease, mode="script")
     floods("exec", lease=lease)
+    maps = client.call("exec", lease=lease, code="print(open('/proc/self/maps').read())")["stdout"]
+    assert b"[stack]" in maps and b"memfd:stdout" not in maps
     made = client.call("snapshot", lease=lease)
     assert made["left_out"] == []
     floods("run", snapshot=made["snapshot"])
