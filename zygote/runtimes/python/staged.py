@@ -58,7 +58,7 @@ def _reseed_what_a_fork_would() -> None:
 
 def prepare() -> None:
     """Returns with the channels in place, and random state of its own."""
-    programs, _ = warmup.prepare_template()
+    programs, _ = warmup.prepare_template(varied_rounds=1)  # All work is slower here.
     cell.prepare()
     gc.collect()
     generators = randomness.find_generators()

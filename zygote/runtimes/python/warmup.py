@@ -56,13 +56,14 @@ def exercise(source: bytes, rounds: int) -> bool:
     return True
 
 
-def prepare_template() -> tuple[list[bytes], list[bytes]]:
+def prepare_template(varied_rounds: int = 2) -> tuple[list[bytes], list[bytes]]:
     """Returns those of the common programs that work here, and of the varied ones."""
     for name in _COMMON_MODULES:
         __import__(name)
     if "matplotlib.pyplot" in sys.modules:
         exercise(PYPLOT, 1)
-    varied = [source for source in VARIED if "pandas" in sys.modules and exercise(source, 2)]
+    varied = [source for source in VARIED
+              if "pandas" in sys.modules and exercise(source, varied_rounds)]
     return [source for name, source in COMMON
             if name in sys.modules and exercise(source, SPECIALIZING_ROUNDS)], varied
 
