@@ -72,8 +72,10 @@ enum control_type {
 	 * poolmgr to the scrubber, and the answer. It also takes a MAKE or a RETIRE with a zygote's
 	 * socket as the first fd, and passes it on with the others or answers FAILED.
 	 */
-	CONTROL_DESTROY, /* zygote, serial; fds: the first few of enum destroy_fd, or none */
-	CONTROL_GONE,    /* zygote, serial: nothing is left, and the slot may be used again */
+	/* zygote, serial; value: its SANDBOX_ flags; fds: the first few of enum destroy_fd, or none
+	 */
+	CONTROL_DESTROY,
+	CONTROL_GONE, /* zygote, serial: nothing is left, and the slot may be used again */
 
 	/*
 	 * The supervisor to poolmgr, each time that it starts the store. fd: the socket to it (see

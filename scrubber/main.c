@@ -38,6 +38,7 @@ struct remains {
 	int pidfd;
 	int scratch_fd;
 	int stdout_buffer_fd;
+	bool has_cgroup;
 	unsigned retries;
 };
 
@@ -63,6 +64,9 @@ static const char *clear_away(struct remains *remains)
 	fd_close(&remains->scratch_fd);
 	fd_close(&remains->stdout_buffer_fd);
 
+	/* The kernel would remember each name that was looked for and not found. */
+	if (!remains->has_cgroup)
+		return NULL;
 	char path[64];
 	(void)text_format(path, sizeof path, CGROUP_ZYGOTE_FORMAT "/" CGROUP_SANDBOX_FORMAT,
 			  (unsigned long long)remains->zygote, (unsigned long long)remains->serial);
@@ -121,6 +125,7 @@ static void on_order(evutil_socket_t fd, short what, void *argument)
 		.scrubber = scrubber,
 		.zygote = order.zygote,
 		.serial = order.serial,
+		.has_cgroup = !(order.value & SANDBOX_ONE_PROCESS),
 		.pidfd = count > DESTROY_PIDFD ? fds[DESTROY_PIDFD] : -1,
 		.scratch_fd = count > DESTROY_SCRATCH ? fds[DESTROY_SCRATCH] : -1,
 		.stdout_buffer_fd = count > DESTROY_STDOUT_BUFFER ? fds[DESTROY_STDOUT_BUFFER] : -1,

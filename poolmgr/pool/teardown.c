@@ -13,9 +13,12 @@
 
 /* `fds` are CONTROL_DESTROY's, up to the first that is unset. */
 static int send_destroy(struct teardown *teardown, uint64_t zygote_id, uint64_t serial,
-			const int fds[DESTROY_FD_COUNT])
+			uint32_t sandbox_flags, const int fds[DESTROY_FD_COUNT])
 {
-	struct control destroy = { .type = CONTROL_DESTROY, .zygote = zygote_id, .serial = serial };
+	struct control destroy = { .type = CONTROL_DESTROY,
+				   .zygote = zygote_id,
+				   .serial = serial,
+				   .value = sandbox_flags };
 	size_t count = 0;
 	while (count < DESTROY_FD_COUNT && fds[count] >= 0)
 		count++;
@@ -30,8 +33,8 @@ static void report(struct control_link *link)
 		struct sandbox *sandbox = TAILQ_FIRST(&teardown->unreported);
 		const int fds[] = { sandbox->fds[SANDBOX_PIDFD], sandbox->fds[SANDBOX_SCRATCH],
 				    sandbox->fds[SANDBOX_STDOUT_BUFFER] };
-		if (send_destroy(teardown, sandbox->by_serial.scope, sandbox->by_serial.id, fds) <
-		    0)
+		if (send_destroy(teardown, sandbox->by_serial.scope, sandbox->by_serial.id,
+				 sandbox->info.flags, fds) < 0)
 			return;
 		/* Whoever closes these last frees all that the code has attached to them. */
 		fd_close(&sandbox->fds[SANDBOX_SCRATCH]);
@@ -156,5 +159,5 @@ void teardown_latecomer(struct teardown *teardown, uint64_t zygote_id,
 	if (pidfd >= 0)
 		(void)syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
 	(void)send_destroy(teardown, zygote_id, message->control.serial,
-			   (const int[]){ pidfd, -1, -1 });
+			   message->control.sandbox.flags, (const int[]){ pidfd, -1, -1 });
 }
