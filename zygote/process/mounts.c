@@ -14,6 +14,8 @@
 	for (const char *(path) = (list).data; (path) && (path) < (list).data + (list).size; \
 	     (path) += strlen(path) + 1)
 
+#define CONTROLLERS_NAME "cgroups" /* in /proc */
+
 enum {
 	MAX_CARRIED = 32
 };
@@ -60,10 +62,14 @@ static int plan_masks(struct mounts_plan *plan)
 		if (fstatat(dirfd(proc), entry->d_name, &info, 0) < 0)
 			return -errno;
 		/* The rest belongs to the host's root, and is closed to a sandbox already. */
-		if (info.st_mode & S_IRWXO)
-			add_path(S_ISDIR(info.st_mode) ? &plan->masked_folders
-						       : &plan->masked_files,
-				 "/proc", entry->d_name);
+		if (!(info.st_mode & S_IRWXO))
+			continue;
+		struct buf *names =
+			S_ISDIR(info.st_mode) ? &plan->masked_folders : &plan->masked_files;
+		if (strcmp(entry->d_name, CONTROLLERS_NAME) == 0)
+			plan->has_controllers_file = true;
+		else
+			buf_append(names, entry->d_name, strlen(entry->d_name) + 1);
 	}
 	return 0;
 }
@@ -97,26 +103,31 @@ static int bind(const char *source, const char *target)
 	return or_errno(mount(source, target, NULL, MS_BIND, NULL));
 }
 
-static const char *mask_for(const char *path)
+/*
+ * Each mask is a copy of the one before: the kernel looks through all the mounts beneath a bind's
+ * source, and the root has many.
+ */
+static int add_masks(const struct buf *names, const char *source)
 {
-	return strcmp(path, "/proc/cgroups") == 0 ? SANDBOX_CONTROLLERS_FILE : SANDBOX_EMPTY_FILE;
+	EACH_PATH(name, *names) {
+		if (bind(source, name) < 0)
+			return -errno;
+		source = name;
+	}
+	return 0;
 }
 
 int mounts_add_proc(const struct mounts_plan *plan)
 {
 	const unsigned long flags = MS_NOSUID | MS_NODEV | MS_NOEXEC;
-	if (mount("proc", "/proc", "proc", flags, NULL) < 0)
+	if (mount("proc", "/proc", "proc", flags, NULL) < 0 || chdir("/proc") < 0 ||
+	    bind("sys", "sys") < 0 ||
+	    mount(NULL, "sys", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | flags, NULL) < 0)
 		return -errno;
-	EACH_PATH(path, plan->masked_files)
-		if (bind(mask_for(path), path) < 0)
-			return -errno;
-	EACH_PATH(path, plan->masked_folders)
-		if (bind(SANDBOX_EMPTY_FOLDER, path) < 0)
-			return -errno;
-	if (bind("/proc/sys", "/proc/sys") < 0)
-		return -errno;
-	return or_errno(
-		mount(NULL, "/proc/sys", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | flags, NULL));
+	int rc = plan->has_controllers_file ? bind(SANDBOX_CONTROLLERS_FILE, CONTROLLERS_NAME) : 0;
+	if (rc == 0)
+		rc = add_masks(&plan->masked_files, SANDBOX_EMPTY_FILE);
+	return rc < 0 ? rc : add_masks(&plan->masked_folders, SANDBOX_EMPTY_FOLDER);
 }
 
 int mounts_add_ptys(void)

@@ -8,13 +8,14 @@
 
 /* Worked out once for each pool. Each list is paths, one after another, each with its NUL. */
 struct mounts_plan {
-	struct buf masked_files;
-	struct buf masked_folders;
+	struct buf masked_files, masked_folders; /* relative to /proc */
+	bool has_controllers_file;
 	struct buf overlaid; /* the operator's mounts that are folders */
 	struct buf carried;  /* what the root has where scratch goes, such as a venv in /tmp */
 };
 
 int mounts_make_plan(const struct pool_settings *pool, struct mounts_plan *ret);
+/* This, and adding the overlays, change the working directory. */
 int mounts_add_proc(const struct mounts_plan *plan);
 int mounts_add_ptys(void);
 int mounts_add_overlays(const struct mounts_plan *plan);
