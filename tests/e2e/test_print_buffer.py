@@ -101,6 +101,21 @@ while turn[0]: pass
     assert result["stdout"] == LINES + b"x\n"
 
 
+def test_a_thread_that_is_given_its_turn_without_a_system_call_keeps_its_place(client):
+    """One long copy opens the lock with its first bytes, and lets go of the GIL meanwhile."""
+    result = run(client, """
+size = 32 << 20
+for _ in range(8):
+    lock, opened = ctypes.create_string_buffer(size), b"\\1".ljust(size, b"\\0")
+    thread = threading.Thread(target=lambda: (libc.pthread_spin_lock(lock), os.write(1, b"x")))
+    thread.start()
+    flood()
+    ctypes.memmove(lock, opened, size)
+    thread.join()
+""")
+    assert result["stdout"] == (LINES + b"x") * 8
+
+
 def test_threads_run_while_a_flood_waits_for_a_slow_reader(daemon, client):
     label = {"test": "flood beside a thread"}
     request = client.send("run", stream=True, labels=label, code=program(FLOOD + """
@@ -220,3 +235,23 @@ print(attempt(os.ftruncate, fd, 1 << 20), attempt(os.ftruncate, fd, 0))
 os.pwrite(fd, b"\\xff" * 8 + b"x" * 4088, 0)
 """)
     assert result["stdout"] == b"EPERM EPERM\n" + b"x" * 4088
+
+
+def test_a_kill_for_memory_loses_no_line_whose_print_had_returned(client):
+    """Little else takes memory here, so the allocation that fails is often a pipe's."""
+    for _ in range(6):
+        lease = client.call("lease", limits={"memory_bytes": 16 << 20})["lease"]
+        result = client.call("exec", lease=lease, mode="script", code=program("""
+            import itertools, mmap
+            with open("count", "w+b") as file:
+                file.truncate(8)
+                count = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+            kept = ()
+            for count[0] in itertools.count():
+                print("-" * 200)
+                kept = (kept, *range(20))
+        """), limits={"output_bytes": 16 << 20, "flood_bytes": 16 << 20})
+        begun = client.call("exec", lease=lease, argv=["od", "-An", "-td8", "count"])["stdout"]
+        client.call("release", lease=lease)
+        assert result["status"] == "memory_limit"
+        assert result["stdout"].count(b"\n") - int(begun) in (0, 1)

@@ -8,6 +8,7 @@
  *   - Syscall user dispatch turns the thread's next system call, whatever it is, into a SIGSYS. The
  *     handler flushes, and lets the call run again. So no fork, write, dup2, sleep or exit can come
  *     before what was printed.
+ *   - None begins while a child or another thread could run.
  *   - A timer ends a burst that makes no call.
  *   - If the worker dies in a burst, poolmgr reads the page.
  *
@@ -19,6 +20,7 @@
 #include "protocol/channel.h"
 #include "protocol/stdout_buffer.h"
 #include "zygote/agent/calls.h"
+#include "zygote/runtimes/python/other_writers.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -26,7 +28,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <time.h>
 
 /* One that is ignored by default, so that a late one does no harm. */
@@ -61,6 +62,18 @@ static void publish(uint64_t page_state)
 	__atomic_store_n(&state.page->state, page_state, __ATOMIC_RELEASE);
 }
 
+/*
+ * The pipe needs a page. If that is one too many, the kill must come while the bytes are still
+ * poolmgr's to take, and not in the write.
+ */
+static void meet_memory_limit(void)
+{
+	void *page = mmap(NULL, sizeof *state.page, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	if (page != MAP_FAILED)
+		(void)munmap(page, sizeof *state.page);
+}
+
 static void flush(void)
 {
 	size_t size = stdout_buffer_size(state.page->state);
@@ -69,9 +82,10 @@ static void flush(void)
 	/* The bytes stay poolmgr's to take for as long as the pipe is full. */
 	struct pollfd pipe = { .fd = STDOUT_FILENO, .events = POLLOUT };
 	(void)TEMP_FAILURE_RETRY(poll(&pipe, 1, -1));
+	meet_memory_limit();
 	publish(stdout_buffer_emptied(state.page->state));
 	while (write(STDOUT_FILENO, state.page->data, size) < 0 &&
-	       (errno == EINTR || errno == EAGAIN))
+	       (errno == EINTR || errno == EAGAIN || errno == ENOMEM))
 		(void)poll(&pipe, 1, -1);
 }
 
@@ -190,13 +204,6 @@ static bool writes_to_job_pipe(void)
 	       info.st_ino == state.pipe_inode;
 }
 
-/* A child can be handed its turn by a semaphore, with no system call. */
-static bool has_children(void)
-{
-	siginfo_t child;
-	return waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
-}
-
 /* If not, the wait is left to an ordinary write, which lets other threads and handlers run. */
 static bool has_room(void)
 {
@@ -207,7 +214,7 @@ static bool begin_burst(void)
 {
 	struct sigevent expiry = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = TIMER_SIGNAL };
 	expiry._sigev_un._tid = gettid();
-	if (!CAN_REPEAT_CALLS || set_dispatch(false) < 0 || has_children() ||
+	if (!CAN_REPEAT_CALLS || set_dispatch(false) < 0 || other_writers_may_run() ||
 	    !(state.page || fetch_page()) || !writes_to_job_pipe() || !has_room() ||
 	    !has_signals_free() || timer_create(CLOCK_MONOTONIC, &expiry, &state.timer) < 0) {
 		delay_next_burst();
