@@ -32,6 +32,7 @@
 enum {
 	INIT_PID = 1,
 	SOCKET_TYPE_MASK = 0xf,
+	BPFILTER_FIRST_OPTION = 64,
 	BINARY_TREE = 2
 };
 
@@ -139,9 +140,17 @@ static void refuse_moving_extents(struct policy *policy)
 		RULE(policy, SCMP_ACT_ERRNO(EOPNOTSUPP), ioctl, INT_EQUALS(1, ioctls[i]));
 }
 
-/* On any socket, these load the bridge or VLAN module before they ask for a capability. */
+/* These load a kernel module before they ask for a capability. */
 static void refuse_loading_modules(struct policy *policy)
 {
+	/* bpfilter, before Linux 6.8. It takes two options to set, and four to get at any level. */
+	RULE(policy, SCMP_ACT_ERRNO(ENOPROTOOPT), setsockopt, INT_EQUALS(1, IPPROTO_IP),
+	     HAS_BITS(2, UINT32_MAX & ~1U, BPFILTER_FIRST_OPTION));
+	RULE(policy, SCMP_ACT_ERRNO(ENOPROTOOPT), getsockopt,
+	     SCMP_CMP64(1, SCMP_CMP_NE, SOL_SOCKET, 0),
+	     HAS_BITS(2, UINT32_MAX & ~3U, BPFILTER_FIRST_OPTION));
+
+	/* The bridge's and VLAN's, on any socket. */
 	static const unsigned long ioctls[] = {
 		SIOCGIFBR,   SIOCSIFBR,   SIOCBRADDBR, SIOCBRDELBR,
 		SIOCBRADDIF, SIOCBRDELIF, SIOCGIFVLAN, SIOCSIFVLAN

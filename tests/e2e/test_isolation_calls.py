@@ -96,3 +96,16 @@ def test_no_ioctl_loads_the_bridge_or_vlan_module(client):
         pipe, _ = os.pipe()
         tell([call("ioctl", pipe, ctypes.c_ulong(request), None) for request in {requests}])
     """) == ["ENOTTY"] + ["EPERM"] * 9
+
+
+def test_no_socket_option_loads_the_bpfilter_module(client):
+    """On a pipe the kernel says ENOTSOCK."""
+    passed = [("setsockopt", 0, 63), ("setsockopt", 41, 67), ("getsockopt", 0, 68),
+              ("getsockopt", 1, 66)]
+    refused = [("setsockopt", 0, 64), ("setsockopt", 0, 65), ("getsockopt", 0, 64),
+               ("getsockopt", 41, 67)]
+    assert probe(client, f"""
+        pipe, _ = os.pipe()
+        tell([call(name, pipe, level, option, None, 0)
+              for name, level, option in {passed + refused}])
+    """) == ["ENOTSOCK"] * 4 + ["ENOPROTOOPT"] * 4
