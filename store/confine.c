@@ -122,11 +122,13 @@ int confine_store(const struct store_launch *launch, int link_fd, struct store_f
 	JAIL_ALLOW_IF(&jail, socketpair, JAIL_INT(0, AF_UNIX),
 		      JAIL_INT(1, SOCK_STREAM | SOCK_CLOEXEC));
 	JAIL_ALLOW_IF(&jail, setsockopt, JAIL_INT(1, SOL_SOCKET), JAIL_INT(2, SO_SNDBUF));
-	JAIL_ALLOW(&jail, SCMP_SYS(openat), SCMP_SYS(mkdirat), SCMP_SYS(renameat),
-		   SCMP_SYS(unlinkat), SCMP_SYS(getdents64), SCMP_SYS(fstat), SCMP_SYS(newfstatat),
-		   SCMP_SYS(fstatfs), SCMP_SYS(utimensat), SCMP_SYS(pread64), SCMP_SYS(sendfile),
-		   SCMP_SYS(fsync), SCMP_SYS(sync_file_range), SCMP_SYS(fadvise64),
-		   SCMP_SYS(flock));
+	/* With both bits of the access mode, Landlock asks for no right, and O_TRUNC still acts. */
+	JAIL_ALLOW_IF(&jail, openat, JAIL_BITS(2, O_WRONLY, 0));
+	JAIL_ALLOW_IF(&jail, openat, JAIL_BITS(2, O_RDWR, 0));
+	JAIL_ALLOW(&jail, SCMP_SYS(mkdirat), SCMP_SYS(renameat), SCMP_SYS(unlinkat),
+		   SCMP_SYS(getdents64), SCMP_SYS(fstat), SCMP_SYS(newfstatat), SCMP_SYS(fstatfs),
+		   SCMP_SYS(utimensat), SCMP_SYS(pread64), SCMP_SYS(sendfile), SCMP_SYS(fsync),
+		   SCMP_SYS(sync_file_range), SCMP_SYS(fadvise64), SCMP_SYS(flock));
 	/* For tree_remove. */
 	JAIL_ALLOW(&jail, SCMP_SYS(fchdir), SCMP_SYS(unlink), SCMP_SYS(rmdir), SCMP_SYS(chmod),
 		   SCMP_SYS(fchmodat));

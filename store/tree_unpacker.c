@@ -44,7 +44,9 @@ enum {
 static int lock_jail(void)
 {
 	struct jail jail = jail_new(-1);
-	JAIL_ALLOW_IF(&jail, openat, JAIL_BITS(3, SET_ID_BITS, 0));
+	/* Not with both bits of the access mode, as in the store's list. */
+	JAIL_ALLOW_IF(&jail, openat, JAIL_BITS(2, O_WRONLY, 0), JAIL_BITS(3, SET_ID_BITS, 0));
+	JAIL_ALLOW_IF(&jail, openat, JAIL_BITS(2, O_RDWR, 0), JAIL_BITS(3, SET_ID_BITS, 0));
 	JAIL_ALLOW_IF(&jail, mkdirat, JAIL_BITS(2, SET_ID_BITS, 0));
 	JAIL_ALLOW_IF(&jail, fchmod, JAIL_BITS(1, SET_ID_BITS, 0));
 	JAIL_ALLOW_IF(&jail, mknodat, JAIL_BITS(2, S_IFMT | SET_ID_BITS, S_IFIFO));

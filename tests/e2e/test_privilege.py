@@ -182,6 +182,9 @@ def test_a_store_that_may_not_change_its_root_opens_only_its_own_files(start_dae
             ("mkdirat", AT_FDCWD, public / "made", 0o700),
             ("renameat", AT_FDCWD, public / "file", AT_FDCWD, public / "moved"),
             ("unlink", public / "file"))} == {"EACCES"}
+        for access in (os.O_RDONLY, os.O_ACCMODE):
+            process.call("openat", AT_FDCWD, public / "file", access | os.O_TRUNC)
+    assert (public / "file").read_text() == "the host's"
     assert "the store keeps the host's root" in daemon.log()
 
 
