@@ -81,7 +81,7 @@ int origin_check_env(const struct buf *env, struct rpc_error *why)
 		return 0;
 	return rpc_error_set(
 		why, ERROR_TOO_LARGE,
-		"a snapshot holds at most 1,024 variables and 1 MiB of \"env\", and this "
+		"a snapshot holds at most 1,024 names and 1 MiB in \"env\", and this "
 		"lease's are more, with those of the snapshot that it started from: give "
 		"the lease fewer, and pass the rest in each job's \"env\"");
 }
