@@ -4,9 +4,9 @@
 const { HEAP_OPTION, suspendHeapOption } = require('./code_cache.js');
 
 // A worker thread runs this file too, and never sees that variable.
-const resumeHeapOption = process.env.SANDPOOL_ANNOUNCE && suspendHeapOption();
+const mustAnnounce = 'SANDPOOL_ANNOUNCE' in process.env;
+const resumeHeapOption = mustAnnounce ? suspendHeapOption() : undefined;
 const fs = require('fs');
-const Module = require('module');
 const { format } = require('util');
 const { FRAME_EXCEPTION, FRAME_READY, SPAWN_WAITER_FD } = require('./constants.js');
 const frames = require('./frames.js');
@@ -48,7 +48,7 @@ function forgetOurModules() {
 
 function main() {
   prepareOutput();
-  if (process.env.SANDPOOL_ANNOUNCE) {
+  if (mustAnnounce) {
     resumeHeapOption();
     delete process.env.SANDPOOL_ANNOUNCE;
     frames.send(FRAME_READY);
@@ -57,7 +57,7 @@ function main() {
   setVariables(job.leaseEnv);
   if (job.kind === 'cell') {
     const { serve } = require('./cells.js');
-    Module.runMain = () => serve(job);
+    require('module').runMain = () => serve(job);
     return;
   }
   fs.closeSync(SPAWN_WAITER_FD);
@@ -70,5 +70,5 @@ function main() {
 // Worker threads inherit the agent's options; child processes must not.
 process.execArgv = process.execArgv.filter(
   (option) => !option.endsWith(__filename) && !option.startsWith(HEAP_OPTION));
-if (resumeHeapOption || require('worker_threads').isMainThread) main();
+if (mustAnnounce || require('worker_threads').isMainThread) main();
 forgetOurModules();
