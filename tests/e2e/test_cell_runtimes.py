@@ -32,6 +32,7 @@ def test_a_shell_script_sees_its_job_and_nothing_of_the_wait(tier_client):
            "ls /proc/$$/fd/6? 2>/dev/null; true"
     output = tier_client.output(code, pool="shell", args=["a b", "", "\n"], env={"A": "é=\n"})
     assert output == "[main.sh][a b][][\n][é=\n]"
+    assert tier_client.output(code, pool="shell") == "[main.sh][]"
     assert tier_client.output("env | grep ^a.b", pool="shell", env={"a.b": "1"}) == "a.b=1\n"
 
 

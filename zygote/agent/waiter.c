@@ -112,7 +112,8 @@ static void describe_job(struct buf *body, enum runtime runtime, const struct fr
 	for (struct frame rest = strings; frame_has_more(&rest); count++)
 		(void)frame_take(&rest);
 
-	spawn_add(body, span_of(job->kind == JOB_CELL ? "cell" : "script"));
+	bool is_bare = count == 0 && job->cwd.size == 0 && !(job->flags & JOB_SEEDED);
+	spawn_add(body, span_of(job->kind == JOB_CELL ? "cell" : is_bare ? "bare" : "script"));
 	if (job->flags & JOB_SEEDED)
 		add_number(body, job->seed);
 	else

@@ -2,9 +2,10 @@
  * The agent. A shell or Node.js that has started, and waits in our start-up file for its job.
  *
  * A job goes down its socket as strings that each end with a NUL: the size of all that follows,
- * "script" or "cell", the seed (or nothing), the number of CPUs, "report" (or nothing), the folder
- * to run in (or nothing), the counts of arguments, of the lease's variables and of the job's, those
- * strings, and the code of a cell.
+ * its kind, the seed (or nothing), the number of CPUs, "report" (or nothing), the folder to run in
+ * (or nothing), the counts of arguments, of the lease's variables and of the job's, those strings,
+ * and the code of a cell. The kind is "cell", "script", or "bare" for a script that has no seed,
+ * folder, argument or variable.
  * A cell answers with an empty string once it is ready to be interrupted. A shell that was asked
  * to report answers after the cell with its state, which it begins before it says DONE.
  */

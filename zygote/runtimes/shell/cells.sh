@@ -96,9 +96,15 @@ _sandpool_leave_folder() {
 	_sandpool_home=
 }
 
+_sandpool_await_cell() {
+	local -a head
+	builtin mapfile -d '' -n 2 -u 244 head
+	[[ ${head[1]-} ]]
+}
+
 _sandpool_begin() {
 	builtin trap '' INT RTMAX
-	[[ $_sandpool_first ]] || _sandpool_read_kind 244 || builtin exit 1
+	[[ $_sandpool_first ]] || _sandpool_await_cell || builtin exit 1
 	_sandpool_read_rest 244
 	_sandpool_set_environment
 	_sandpool_enter_folder

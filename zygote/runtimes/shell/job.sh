@@ -2,13 +2,7 @@
 # Sourced by a sandbox's bash, which is confined and trusts the agent. Takes a job from the
 # descriptor in $1, in the form that zygote/agent/waiter.h describes.
 
-_sandpool_read_kind() {
-	local -a head
-	builtin mapfile -d '' -n 2 -u "$1" head # bash has no use for the size
-	_sandpool_kind=${head[1]-}
-	[[ $_sandpool_kind ]]
-}
-
+# What follows its size and its kind.
 _sandpool_read_rest() {
 	local -a head strings
 	builtin mapfile -d '' -n 7 -u "$1" head

@@ -4,16 +4,22 @@
 
 _sandpool_dir=${BASH_ENV%/*}
 unset BASH_ENV
-# shellcheck source=zygote/runtimes/shell/job.sh
-. "$_sandpool_dir/job.sh"
-
 if [[ ${SANDPOOL_ANNOUNCE-} ]]; then
 	unset SANDPOOL_ANNOUNCE
 	printf '\0\0\0\0@FRAME_READY@\0\0\0' >&60
 fi
-_sandpool_read_kind 61 || exit 1
+mapfile -d '' -n 2 -u 61 _sandpool_head
+[[ ${_sandpool_head[1]-} ]] || exit 1
 
-if [[ $_sandpool_kind == cell ]]; then
+# Bash parses as it goes, and what follows takes longer than most scripts.
+if [[ ${_sandpool_head[1]} == bare ]]; then
+	exec 60>&- 61>&- 62<&-
+	SECONDS=0
+	unset -v _sandpool_dir _sandpool_head
+	return 0
+fi
+
+if [[ ${_sandpool_head[1]} == cell ]]; then
 	# shellcheck disable=SC2016 # the next shell expands it
 	_sandpool_dir=$_sandpool_dir \
 		PROMPT_COMMAND='. "$_sandpool_dir/cells.sh"; eval "$PROMPT_COMMAND"' \
@@ -21,6 +27,8 @@ if [[ $_sandpool_kind == cell ]]; then
 		240<&0 241>&1 242>&2 243>&60- 244>&61- &>/dev/null </dev/null
 fi
 
+# shellcheck source=zygote/runtimes/shell/job.sh
+. "$_sandpool_dir/job.sh"
 _sandpool_read_rest 61
 exec 60>&- 61>&- 62<&-
 set -- "${_sandpool_args[@]}"
@@ -37,5 +45,5 @@ if ((${#_sandpool_env[@]})); then
 	export "${_sandpool_env[@]}"
 fi
 SECONDS=0
-unset -f _sandpool_read_kind _sandpool_read_rest _sandpool_can_set
+unset -f _sandpool_read_rest _sandpool_can_set
 unset -v "${!_sandpool_@}"
