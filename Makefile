@@ -56,7 +56,9 @@ $(1): $(call objects,$(2)) $(COMMON)
 	$$(LINK) $$(SANITIZERS) -pie -o $$@ $$^ $$(if $(3),$$(call libs,$(3)))
 endef
 
+# Helpers and sandboxes run these under other uids, whatever the umask was.
 all: $(COMMON)
+	@find $(LIBEXEC) ! -perm -044 -exec chmod go+rX {} +
 
 include $(sort $(wildcard */build.mk))
 -include $(shell find $(BUILD)/obj $(BUILD)/plain -name '*.d' 2>/dev/null)

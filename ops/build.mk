@@ -28,7 +28,8 @@ install: all
 	install -D -m 644 ops/systemd/sysusers.conf "$(INSTALLED)/lib/sysusers.d/sandpool.conf"
 	install -D -m 644 -t "$(INSTALLED)/share/sandpool" ops/sandpool.ini ops/sandpool.logrotate \
 		$(BUILD)/sandpool.apparmor $(wildcard ops/alerts.yml)
-	install -D -m 644 -t "$(INSTALLED)/share/doc/sandpool" $(wildcard docs/*)
+	printf '%s\n' README.md LICENSE docs/* clients/http/openapi.json | \
+		xargs -I{} install -D -m 644 {} "$(INSTALLED)/share/doc/sandpool/{}"
 
 uninstall:
 	cd "$(INSTALLED)" && $(RM) -r bin/sandpool libexec/sandpool share/sandpool \

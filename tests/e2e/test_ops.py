@@ -32,11 +32,20 @@ def prefix():
         yield Path(folder)
 
 
-def test_an_installed_copy_runs_a_job(prefix, tmp_path):
+def check_runs_a_job(prefix, state):
     need_no_system_daemon()
-    env = {"PATH": "/usr/bin:/bin", "XDG_STATE_HOME": str(tmp_path),
+    env = {"PATH": "/usr/bin:/bin", "XDG_STATE_HOME": str(state),
            **{name: value for name, value in os.environ.items() if name == "XDG_RUNTIME_DIR"}}
     assert run(prefix / "bin/sandpool", "run", "-c", "print(6 * 7)", env=env).stdout == "42\n"
+
+
+def test_an_installed_copy_runs_a_job(prefix, tmp_path):
+    check_runs_a_job(prefix, tmp_path)
+
+
+def test_a_build_under_a_strict_umask_runs_a_job(tmp_path):
+    make(f"BIN={tmp_path}/bin", f"LIBEXEC={tmp_path}/libexec/sandpool", umask=0o077)
+    check_runs_a_job(tmp_path, tmp_path / "state")
 
 
 def test_uninstall_removes_every_file(tmp_path):
@@ -52,6 +61,14 @@ def test_the_manual_page_has_every_command(prefix):
     assert page.stderr == ""
     for text in ("Usage: sandpool run", "Usage: sandpool doctor", "--wall"):
         assert text in page.stdout
+
+
+def test_the_installed_manual_has_all_that_it_links_to(prefix):
+    folder = prefix / "share/doc/sandpool"
+    links = [page.parent / link for page in folder.rglob("*.md")
+             for link in re.findall(r"\]\((?!\w+:)([^)#]+)", page.read_text())]
+    assert folder / "docs/security.md" in links
+    assert [str(link) for link in links if not link.exists()] == []
 
 
 def test_systemd_accepts_the_unit_and_the_user(prefix, tmp_path):
