@@ -84,9 +84,9 @@ TABLES = [
     ]),
     Table("Cells", ["Median", "sandpool", "ipykernel", ""], _against("ipykernel", "ms", "faster", {
         "cell": "a cell in a lease",
-        "recover_plain": "with `recover`, after a pause",
+        "recover_plain": "with `recover`, after 50 ms of quiet",
         "recover_plain_at_once": "with `recover`, back to back",
-        "recover_frame": "with `recover`, pandas and a 64 MB frame, after a pause",
+        "recover_frame": "with `recover`, pandas and a 64 MB frame, after 50 ms of quiet",
         "recover_frame_at_once": "the same, back to back",
     })),
     Table("Snapshots", ["Median, against", "sandpool", "Other", ""], [
