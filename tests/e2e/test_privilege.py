@@ -11,6 +11,7 @@ import re
 import shutil
 import signal
 import socket
+import stat
 import struct
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from harness import daemon as daemon_module
 from harness import doors as doors_module
 from harness.doors import HttpDoor
 from harness.injection import TakenOver
-from harness.processes import descendants, is_alive, program_of
+from harness.processes import descendants, is_alive, program_of, sockets_of
 from stores import holds, prepared, settings, take
 
 # The leak checker needs files, so a sanitized build keeps them.
@@ -199,6 +200,40 @@ def test_an_unpacker_that_is_outside_its_root_opens_only_the_stores_files(start_
         assert process.call("chroot", snapshot) == 0
         assert process.call("faccessat", AT_FDCWD, "../file", os.R_OK) == 0
         assert process.call("openat", AT_FDCWD, "../file", os.O_RDONLY) == "EACCES"
+
+
+def order_unpacking(store, archive, folder):
+    """As the store does. Returns the socket on which the answer would come."""
+    ours, theirs = socket.socketpair()
+    with theirs, sockets_of(store) as links:
+        for link in links:
+            maker, = struct.unpack("i", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))
+            if (maker, link.type) == (store, socket.SOCK_SEQPACKET):
+                socket.send_fds(link, [struct.pack("Q", 1 << 20)],
+                                [theirs.fileno(), archive.fileno(), folder])
+    return ours
+
+
+def test_an_unpacker_can_make_nothing_that_a_tree_may_not_hold(start_daemon, public):
+    need_root("for a daemon that makes trees")
+    daemon = start_daemon(settings())
+    store, folder = daemon.pid("store"), os.open(public, os.O_DIRECTORY)
+    archive, silent = socket.socketpair()
+    with archive, silent, order_unpacking(store, archive, folder):
+        os.close(folder)
+        unpacker, = wait_until(lambda: [
+            pid for pid in descendants(store)
+            if "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text()])
+        with TakenOver(unpacker) as process:
+            assert process.call("openat", AT_FDCWD, "missing", os.O_RDWR, 0) == "ENOENT"
+            assert {process.call(*call) for call in (
+                ("openat", AT_FDCWD, "missing", os.O_ACCMODE | os.O_TRUNC, 0),
+                ("openat", AT_FDCWD, "missing/a", os.O_CREAT, stat.S_ISUID),
+                ("mkdirat", AT_FDCWD, "missing/a", stat.S_ISGID),
+                ("fchmod", -1, stat.S_ISUID),
+                ("mknodat", AT_FDCWD, "missing/a", stat.S_IFCHR, 0),
+                ("fsetxattr", -1, "user.a", "", 0, 0),
+                ("chroot", "missing"))} == {REFUSED}
 
 
 def test_without_landlock_the_store_serves_and_says_what_it_could_reach(start_daemon):

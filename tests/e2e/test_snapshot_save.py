@@ -1,6 +1,5 @@
 """A save that is cancelled, that fails or that lies leaves no snapshot, and harms nothing else."""
 import contextlib
-import ctypes
 import os
 import signal
 import socket
@@ -11,11 +10,10 @@ import pytest
 
 from harness import Daemon, need_root, wait_until
 from harness.cgroups import made_for
-from harness.processes import parent_of, program_of
+from harness.processes import parent_of, program_of, sockets_of
 from leases import Lease
 
 MIB = 1 << 20
-SYS_PIDFD_GETFD = 438
 OPEN, DATA, CLOSE = 32, 34, 37
 FILES, MEMORY = 0, 1
 SAVED_MEMORY, SAVED_LOST_VARIABLES = 1, 2
@@ -120,13 +118,7 @@ def forged_save(site, client, frames, **params):
     """The reply to a `snapshot` whose agent is stopped, and for which the test sends `frames`."""
     lease = Lease(client, "shell")
     init = init_of(site, lease)
-    with stopped(init), contextlib.ExitStack() as stack:
-        handle = os.pidfd_open(init)
-        stack.callback(os.close, handle)
-        copies = [ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, handle, int(path.name), 0)
-                  for path in Path(f"/proc/{init}/fd").iterdir()
-                  if os.readlink(path).startswith("socket:")]
-        sockets = [stack.enter_context(socket.socket(fileno=fd)) for fd in copies]
+    with stopped(init), sockets_of(init) as sockets:
         request = lease.send("snapshot", **params)
 
         def offered():

@@ -1,7 +1,12 @@
 """The host's view of processes, from /proc. Any of them may exit while it is being read."""
+import contextlib
+import ctypes
 import os
+import socket
 from collections import defaultdict
 from pathlib import Path
+
+SYS_PIDFD_GETFD = 438
 
 
 def _state_and_parent(pid):
@@ -48,3 +53,15 @@ def status_of(pid):
     """The words of each line of its /proc status."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
+
+
+@contextlib.contextmanager
+def sockets_of(pid):
+    """Copies of its sockets, on which a test can speak for it."""
+    with contextlib.ExitStack() as stack:
+        handle = os.pidfd_open(pid)
+        stack.callback(os.close, handle)
+        copies = [ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, handle, int(path.name), 0)
+                  for path in Path(f"/proc/{pid}/fd").iterdir()
+                  if os.readlink(path).startswith("socket:")]
+        yield [stack.enter_context(socket.socket(fileno=fd)) for fd in copies]
