@@ -1,7 +1,9 @@
 # The zygote, and the files that every sandbox sees.
 ZYGOTE_SOURCES := zygote/*.c zygote/privileged/*.c zygote/builder/*.c zygote/process/enter.c \
 	zygote/gvisor/*.c zygote/disk/*.c zygote/overlay/*.c zygote/vm/*.c zygote/wasm/*.c
-$(eval $(call program,$(LIBEXEC)/sandpool-zygote,$(ZYGOTE_SOURCES),libcap libseccomp jansson))
+$(eval $(call program,$(LIBEXEC)/sandpool-zygote,$(ZYGOTE_SOURCES),libcap libseccomp jansson zlib))
+test_checkpoint_SOURCES := zygote/gvisor/checkpoint.c
+test_checkpoint_PACKAGES := zlib
 
 INIT_SOURCES := zygote/init/*.c zygote/agent/*.c zygote/sandbox_cgroup.c zygote/confine.c \
 	zygote/cgroup_view.c zygote/report.c zygote/serve.c zygote/sandbox_scratch.c zygote/guest.c \

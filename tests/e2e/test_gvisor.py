@@ -260,7 +260,8 @@ def test_mounts_are_read_only_and_their_sockets_lead_nowhere(start_daemon, tmp_p
 @pytest.mark.full
 def test_restored_sandboxes_share_their_imports_and_nothing_else(start_daemon, tmp_path):
     need_root("for runsc to restore")
-    client = start_daemon(preloading(tmp_path, PRELOAD)).connect()
+    daemon = start_daemon(preloading(tmp_path, PRELOAD))
+    client = daemon.connect()
     code = """
         import custom, numpy, random, ssl, tempfile
         tell([custom.imported_as, custom.hosts.read(5).decode(),
@@ -273,6 +274,7 @@ def test_restored_sandboxes_share_their_imports_and_nothing_else(start_daemon, t
     second = probe(client, code)
     assert first[:4] == second[:4] == [first[0], "0.0.1", [], False]
     assert [one for one, other in zip(first[4:], second[4:]) if one == other] == []
+    assert "stays compressed" not in daemon.log()
 
 
 @pytest.mark.full

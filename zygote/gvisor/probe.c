@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "protocol/channel.h"
 #include "zygote/confine.h"
+#include "zygote/gvisor/checkpoint.h"
 #include "zygote/gvisor/runsc_root.h"
 #include "zygote/report.h"
 
@@ -105,6 +106,18 @@ static int take_checkpoint(void *state)
 	return rc;
 }
 
+static int expand_checkpoint(void *state)
+{
+	const struct gvisor_pool *pool = ((struct probe *)state)->parent.pool;
+	int rc = pool->runsc.has_compression
+			 ? 0
+			 : checkpoint_expand(RUNSC_ROOT_IMAGE "/checkpoint.img");
+	if (rc < 0)
+		log_warning("pool %s: the checkpoint stays compressed, so restoring is slower: %s",
+			    pool->common->launch.pool.name, strerror(-rc));
+	return 0;
+}
+
 static const struct confine_step steps[] = {
 	{ "mount", runsc_parent_mount },
 	{ "start-runsc", runsc_parent_start_runsc },
@@ -112,6 +125,7 @@ static const struct confine_step steps[] = {
 	{ "await-ready", note_start },
 	{ "watch-idle", watch_idle },
 	{ "checkpoint", take_checkpoint },
+	{ "expand-checkpoint", expand_checkpoint },
 };
 
 static _Noreturn void run_probe(const struct gvisor_pool *pool, unsigned flags, int result_fd)
