@@ -44,7 +44,7 @@ static int expand(struct span file, struct buf *after)
 }
 
 /* Returns where the next chunk starts. */
-static char *check_stored(char *chunk, size_t size)
+static char *check_stored(char *chunk, size_t at, size_t size)
 {
 	uint32_t raw_size;
 	memcpy(&raw_size, chunk, sizeof raw_size);
@@ -56,25 +56,29 @@ static char *check_stored(char *chunk, size_t size)
 	assert_int_equal(inflateInit2(&stream, -MAX_WBITS), Z_OK);
 	assert_int_equal(inflate(&stream, Z_FINISH), Z_STREAM_END);
 	assert_int_equal(stream.total_out, size);
-	assert_memory_equal(room, data, size);
+	assert_memory_equal(room, data + at, size);
 	assert_int_equal(inflateEnd(&stream), Z_OK);
 	return chunk + sizeof raw_size + be32toh(raw_size);
 }
 
-static void each_chunk_is_stored_with_the_same_data(void **state)
+static void the_data_is_stored_in_smaller_chunks(void **state)
 {
 	(void)state;
-	static const size_t sizes[] = { MIB, 1, 70000 };
+	static const size_t sizes[] = { MIB, MIB, 300000 };
 	AUTO_BUF struct buf file = { 0 };
 	AUTO_BUF struct buf after = { 0 };
 	buf_append(&file, header, HEADER_BYTES);
 	for (size_t i = 0; i < ARRAY_LEN(sizes); i++)
 		add_chunk(&file, sizes[i]);
 	assert_int_equal(expand(buf_span(&file), &after), 0);
-	assert_memory_equal(after.data, header, HEADER_BYTES);
+	uint32_t full;
+	assert_memory_equal(after.data, header, HEADER_BYTES - sizeof full);
+	memcpy(&full, after.data + HEADER_BYTES - sizeof full, sizeof full);
+	assert_in_range(be32toh(full), 1, MIB / 4);
 	char *next = after.data + HEADER_BYTES;
 	for (size_t i = 0; i < ARRAY_LEN(sizes); i++)
-		next = check_stored(next, sizes[i]);
+		for (size_t at = 0; at < sizes[i]; at += be32toh(full))
+			next = check_stored(next, at, min_u64(sizes[i] - at, be32toh(full)));
 	assert_ptr_equal(next, after.data + after.size);
 }
 
@@ -94,9 +98,12 @@ static void a_file_of_another_format_is_left_alone(void **state)
 	for (size_t size = 1; size < file.size; size++)
 		if (size != HEADER_BYTES)
 			check_left_alone((struct span){ file.data, size });
-	file.data[0] ^= 1;
-	check_left_alone(buf_span(&file));
-	file.data[0] ^= 1;
+	static const size_t magic_and_chunk_size[] = { 0, HEADER_BYTES - 1 };
+	for (size_t i = 0; i < ARRAY_LEN(magic_and_chunk_size); i++) {
+		file.data[magic_and_chunk_size[i]] ^= 1;
+		check_left_alone(buf_span(&file));
+		file.data[magic_and_chunk_size[i]] ^= 1;
+	}
 	add_chunk(&file, MIB + 1);
 	check_left_alone(buf_span(&file));
 }
@@ -104,11 +111,11 @@ static void a_file_of_another_format_is_left_alone(void **state)
 int main(void)
 {
 	for (size_t i = 0; i < sizeof data; i++)
-		data[i] = (Bytef)(i * i >> 9);
+		data[i] = (Bytef)(i * i >> 9 ^ i >> 16);
 	char folder[] = "/tmp/sandpool-test-XXXXXX";
 	CHECK(mkdtemp(folder) && chdir(folder) == 0);
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(each_chunk_is_stored_with_the_same_data),
+		cmocka_unit_test(the_data_is_stored_in_smaller_chunks),
 		cmocka_unit_test(a_file_of_another_format_is_left_alone),
 	};
 	int failed = cmocka_run_group_tests(tests, NULL, NULL);

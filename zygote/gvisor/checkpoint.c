@@ -3,8 +3,8 @@
  * sandbox that has run only the operator's `preload`.
  *
  * The file has 8 bytes of magic, the size of its metadata, that metadata and a MAC of the three.
- * Then comes the most that a chunk holds, and each chunk: a size and a raw deflate stream. Numbers
- * are big-endian. The chunks have MACs only with a key, which runsc never gives.
+ * Then comes how much every chunk but the last holds, and each chunk: a size and a raw deflate
+ * stream. Numbers are big-endian. The chunks have MACs only with a key, which runsc never gives.
  */
 #include "zygote/gvisor/checkpoint.h"
 
@@ -20,7 +20,9 @@
 #include <zlib.h>
 
 #define MAGIC "gVisorSF"
-#define MAX_CHUNK_BYTES MIB
+#define CHUNK_BYTES MIB
+/* runsc keeps several buffers of this size for as long as the sandbox lives. */
+#define STORED_CHUNK_BYTES (128 * KIB)
 
 enum {
 	MAC_BYTES = 32,
@@ -46,45 +48,62 @@ static bool take_sized(struct span *rest, size_t width, struct span *ret)
 	return take(rest, be64toh(size), ret);
 }
 
-static bool skip_header(struct span *rest)
+static int write_number(int fd, uint32_t number)
 {
+	return io_write_all(fd, &(uint32_t){ htobe32(number) }, sizeof number);
+}
+
+static int copy_header(int fd, struct span *rest)
+{
+	const char *start = rest->data;
 	struct span part;
-	return take(rest, strlen(MAGIC), &part) && memcmp(part.data, MAGIC, part.size) == 0 &&
-	       take_sized(rest, sizeof(uint64_t), &part) &&
-	       take(rest, MAC_BYTES + sizeof(uint32_t), &part);
+	if (!take(rest, strlen(MAGIC), &part) || !span_is(part, MAGIC) ||
+	    !take_sized(rest, sizeof(uint64_t), &part) || !take(rest, MAC_BYTES, &part) ||
+	    !take(rest, sizeof(uint32_t), &part) ||
+	    memcmp(part.data, &(uint32_t){ htobe32(CHUNK_BYTES) }, part.size) != 0)
+		return -EBADMSG;
+	int rc = io_write_all(fd, start, (size_t)(part.data - start));
+	return rc < 0 ? rc : write_number(fd, STORED_CHUNK_BYTES);
 }
 
-static int write_stored(int fd, struct span chunk)
+static int write_stored(int fd, const Bytef *data, size_t size)
 {
-	static Bytef plain[MAX_CHUNK_BYTES], stored[2 * MAX_CHUNK_BYTES];
-	z_stream in = { .next_in = (const Bytef *)chunk.data,
-			.avail_in = (uInt)chunk.size,
-			.next_out = plain,
-			.avail_out = sizeof plain };
-	bool is_whole = inflateInit2(&in, RAW_DEFLATE) == Z_OK &&
-			inflate(&in, Z_FINISH) == Z_STREAM_END && in.avail_in == 0;
-	z_stream out = { .next_in = plain,
-			 .avail_in = (uInt)in.total_out,
-			 .next_out = stored,
-			 .avail_out = sizeof stored };
-	is_whole = is_whole &&
-		   deflateInit2(&out, Z_NO_COMPRESSION, Z_DEFLATED, RAW_DEFLATE, MAX_MEM_LEVEL,
-				Z_DEFAULT_STRATEGY) == Z_OK &&
-		   deflate(&out, Z_FINISH) == Z_STREAM_END;
-	(void)inflateEnd(&in);
-	(void)deflateEnd(&out);
-
-	uint32_t size = htobe32((uint32_t)out.total_out);
-	int rc = is_whole ? io_write_all(fd, &size, sizeof size) : -EBADMSG;
-	return rc < 0 ? rc : io_write_all(fd, stored, out.total_out);
+	static Bytef stored[2 * STORED_CHUNK_BYTES];
+	z_stream stream = { .next_in = data,
+			    .avail_in = (uInt)size,
+			    .next_out = stored,
+			    .avail_out = sizeof stored };
+	bool is_whole = deflateInit2(&stream, Z_NO_COMPRESSION, Z_DEFLATED, RAW_DEFLATE,
+				     MAX_MEM_LEVEL, Z_DEFAULT_STRATEGY) == Z_OK &&
+			deflate(&stream, Z_FINISH) == Z_STREAM_END;
+	(void)deflateEnd(&stream);
+	int rc = is_whole ? write_number(fd, (uint32_t)stream.total_out) : -ENOMEM;
+	return rc < 0 ? rc : io_write_all(fd, stored, stream.total_out);
 }
 
-static int write_expanded(int fd, struct span file)
+static int expand_chunk(int fd, struct span chunk)
 {
-	struct span rest = file, chunk;
-	int rc = skip_header(&rest) ? io_write_all(fd, file.data, file.size - rest.size) : -EBADMSG;
+	static Bytef data[CHUNK_BYTES];
+	z_stream stream = { .next_in = (const Bytef *)chunk.data,
+			    .avail_in = (uInt)chunk.size,
+			    .next_out = data,
+			    .avail_out = sizeof data };
+	bool is_whole = inflateInit2(&stream, RAW_DEFLATE) == Z_OK &&
+			inflate(&stream, Z_FINISH) == Z_STREAM_END && stream.avail_in == 0;
+	(void)inflateEnd(&stream);
+	int rc = is_whole ? 0 : -EBADMSG;
+	for (size_t at = 0; rc == 0 && at < stream.total_out; at += STORED_CHUNK_BYTES)
+		rc = write_stored(fd, data + at,
+				  min_u64(stream.total_out - at, STORED_CHUNK_BYTES));
+	return rc;
+}
+
+static int write_expanded(int fd, struct span rest)
+{
+	struct span chunk;
+	int rc = copy_header(fd, &rest);
 	while (rc == 0 && rest.size > 0)
-		rc = take_sized(&rest, sizeof(uint32_t), &chunk) ? write_stored(fd, chunk)
+		rc = take_sized(&rest, sizeof(uint32_t), &chunk) ? expand_chunk(fd, chunk)
 								 : -EBADMSG;
 	return rc;
 }
