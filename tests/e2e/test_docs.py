@@ -14,12 +14,15 @@ def named_tests(page):
     return re.findall(r"`(test_\w+)`", page.read_text())
 
 
+def links_in(page):
+    return [page.parent / link for link in re.findall(r"\]\((?!\w+:)([^)#]+)", page.read_text())]
+
+
 def named_paths(page):
-    text = page.read_text()
-    links = [page.parent / link for link in re.findall(r"\]\((?!\w+:)([^)#]+)", text)]
     tops = ("base|helpers|protocol|settings|supervisor|poolmgr|zygote|scrubber|clients|ops|bench|"
             "tests")
-    return links + [REPO / path for path in re.findall(rf"`((?:{tops})/[\w./-]*)`", text)]
+    sources = re.findall(rf"`((?:{tops})/[\w./-]*)`", page.read_text())
+    return links_in(page) + [REPO / path for path in sources]
 
 
 def test_names_are_found():

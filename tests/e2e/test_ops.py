@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from harness import BUILD, REPO, SANDPOOL, need_no_system_daemon, need_program, wait_until
+from test_docs import links_in
 
 
 def run(*argv, **options):
@@ -65,8 +66,7 @@ def test_the_manual_page_has_every_command(prefix):
 
 def test_the_installed_manual_has_all_that_it_links_to(prefix):
     folder = prefix / "share/doc/sandpool"
-    links = [page.parent / link for page in folder.rglob("*.md")
-             for link in re.findall(r"\]\((?!\w+:)([^)#]+)", page.read_text())]
+    links = [link for page in folder.rglob("*.md") for link in links_in(page)]
     assert folder / "docs/security.md" in links
     assert [str(link) for link in links if not link.exists()] == []
 

@@ -28,7 +28,7 @@ from harness import daemon as daemon_module
 from harness import doors as doors_module
 from harness.doors import HttpDoor
 from harness.injection import TakenOver
-from harness.processes import descendants, is_alive, program_of, sockets_of
+from harness.processes import descendants, is_alive, program_of, sockets_of, status_of
 from stores import holds, prepared, settings, take
 
 # The leak checker needs files, so a sanitized build keeps them.
@@ -222,8 +222,7 @@ def test_an_unpacker_can_make_nothing_that_a_tree_may_not_hold(start_daemon, pub
     with archive, silent, order_unpacking(store, archive, folder):
         os.close(folder)
         unpacker, = wait_until(lambda: [
-            pid for pid in descendants(store)
-            if "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text()])
+            pid for pid in descendants(store) if status_of(pid)["Seccomp"] == ["2"]])
         with TakenOver(unpacker) as process:
             assert process.call("openat", AT_FDCWD, "missing", os.O_RDWR, 0) == "ENOENT"
             assert {process.call(*call) for call in (
