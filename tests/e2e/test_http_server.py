@@ -17,6 +17,7 @@ import pytest
 
 from harness import PATIENCE, SANDPOOL, Daemon, descendants, is_alive, need_root, wait_until
 from harness.doors import FOREVER, LONG, TOKEN, HttpDoor, Reply, private_env, wait_for_leased
+from harness.processes import stopped
 
 POOLS = """
 [server]
@@ -53,16 +54,6 @@ def start_door(daemon):
 
 def status(door, headers):
     return door.request("POST", "/v1/run", JOB, headers).status
-
-
-@contextlib.contextmanager
-def stalled(daemon):
-    poolmgr = daemon.pid("poolmgr")
-    os.kill(poolmgr, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(poolmgr, signal.SIGCONT)
 
 
 def hang_up(connection):
@@ -215,7 +206,7 @@ def test_a_lease_granted_after_its_client_left_is_released(start_door, daemon):
     daemon.wait_for_stock("shell")
     released = len(daemon.audit(event="release"))
     door.ok("GET", "/v1/hello")  # leaves a link ready, so the next request is sent at once
-    with stalled(daemon):
+    with stopped(daemon.pid("poolmgr")):
         hang_up(door.send("POST", "/v1/leases", {"pool": "shell"}))
     wait_until(lambda: len(daemon.audit(event="release")) > released, "the release")
     assert daemon.connect().call("stats")["leases"] == 0
@@ -225,7 +216,7 @@ def test_clients_that_give_up_on_a_stalled_daemon_leave_nothing_open(start_door,
     door = start_door()
     descriptors = Path(f"/proc/{door.process.pid}/fd")
     before = len(os.listdir(descriptors))
-    with stalled(daemon):
+    with stopped(daemon.pid("poolmgr")):
         for _ in range(5):
             hang_up(door.send("POST", "/v1/run", JOB))
         wait_until(lambda: len(os.listdir(descriptors)) == before, "its links to close")
@@ -385,7 +376,7 @@ def test_sigterm_lets_requests_finish(start_door, daemon):
             return visitor.connect_ex(("127.0.0.1", door.port)) == errno.ECONNREFUSED
 
     unfinished = door.send("POST", "/v1/run", None, {"Content-Length": "9"})
-    with stalled(daemon):
+    with stopped(daemon.pid("poolmgr")):
         connection = door.send("POST", "/v1/run", JOB)
         door.ok("GET", "/v1/openapi.json")  # so it has read the request before this one
         door.process.terminate()

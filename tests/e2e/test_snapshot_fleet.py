@@ -2,7 +2,6 @@
 import contextlib
 import itertools
 import os
-import signal
 import socket
 import threading
 
@@ -10,6 +9,7 @@ import pytest
 
 from fleet_rig import Fleet
 from harness import Daemon, wait_until
+from harness.processes import stopped
 from harness.tenants import TOKENS
 
 # Three leases fill a host. Only `a` has the pool `own`.
@@ -426,15 +426,6 @@ def test_the_operator_lists_and_deletes_every_tenants(hosts):
     assert acme not in listed(b) and umbra in listed(b, "umbra")
 
 
-@contextlib.contextmanager
-def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 @pytest.fixture(scope="module")
 def fair():
     with Fleet() as fleet:
@@ -456,7 +447,7 @@ def test_a_tenant_leaves_some_of_a_hosts_copies_to_the_others(fair):
             lease = a.lease(client)
             taken[tenant] = [client.call("snapshot", lease=lease)["snapshot"] for _ in range(count)]
     begun = {}
-    with frozen(b.pid("store")):
+    with stopped(b.pid("store")):
         for tenant, snapshots in taken.items():
             with b.client(tenant) as client:
                 lease = b.lease(client)
@@ -471,7 +462,7 @@ def test_a_tenant_leaves_some_of_a_hosts_searches_to_the_others(fair):
     a, b = fair
     wait_until(lambda: "a" in b.view(), "b to see a")
     umbra = b.client("umbra")
-    with frozen(a.pid("poolmgr")), b.client() as acme:
+    with stopped(a.pid("poolmgr")), b.client() as acme:
         requests = [acme.send("run", code="", snapshot=f"none {number}") for number in range(900)]
         acme.receive_until(lambda: any("being looked for" in acme.replies[each][0]["message"]
                                        for each in requests if each in acme.replies))

@@ -10,7 +10,7 @@ import pytest
 
 from harness import Daemon, need_root, wait_until
 from harness.cgroups import made_for
-from harness.processes import parent_of, program_of, sockets_of
+from harness.processes import parent_of, program_of, sockets_of, stopped
 from leases import Lease
 
 MIB = 1 << 20
@@ -31,17 +31,6 @@ def client(site):
         yield connection
         for each in connection.call("snapshots")["snapshots"]:
             connection.call("delete_snapshot", snapshot=each["snapshot"])
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        wait_until(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text(), "it to stop")
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
 
 
 def savers(site):

@@ -2,9 +2,12 @@
 import contextlib
 import ctypes
 import os
+import signal
 import socket
 from collections import defaultdict
 from pathlib import Path
+
+from .waiting import wait_until
 
 SYS_PIDFD_GETFD = 438
 
@@ -24,6 +27,21 @@ def parent_of(pid):
 def is_alive(pid):
     """A zombie is not alive."""
     return _state_and_parent(pid)[0] not in (None, "Z", "X")
+
+
+def is_stopped(pid):
+    return _state_and_parent(pid)[0] == "T"
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: is_stopped(pid), "it to stop")
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def program_of(pid):
