@@ -1,7 +1,11 @@
 """A Python lease with `recover` has its variables as they were before a fatal cell."""
+import os
+import signal
+
 import pytest
 
-from harness import wait_until
+from harness import NO_GROWTH, descendants, is_alive, wait_until
+from harness.processes import is_stopped, parent_of, stopped
 from leases import NATIVE_LOOP, Lease
 
 pytestmark = pytest.mark.unsanitized
@@ -141,6 +145,22 @@ def test_a_lease_with_one_pid_has_one_too(tier_client):
         assert lease.ok(f"count = {count}")["limits_hit"] == []
     survive(lease, EXIT)
     assert lease.value("count") == "2"
+
+
+def test_a_cell_is_not_blamed_for_the_pid_of_the_next_spare(start_daemon):
+    daemon = start_daemon(NO_GROWTH + "[pool.python]\nruntime = python\nwarm = 1\n")
+    lease = Lease(daemon.connect(), recover=True, limits={"pids": 1})
+    daemon.wait_for_stock("python")
+    request = lease.send("exec", code="import os, signal; os.kill(os.getpid(), signal.SIGSTOP)")
+    worker, = wait_until(lambda: list(filter(is_stopped, daemon.processes())), "the cell")
+    init = parent_of(worker)
+    spare, = set(descendants(init)) - {worker}
+    with stopped(daemon.pid("poolmgr")):  # It reads the counters as late as a busy one might.
+        with stopped(init):  # The old spare keeps its place until it is reaped.
+            os.kill(worker, signal.SIGCONT)
+            wait_until(lambda: not is_alive(spare), "the old spare's end")
+        wait_until(lambda: set(descendants(init)) - {worker, spare}, "the next spare")
+    assert lease.client.wait(request)["limits_hit"] == []
 
 
 def test_a_lease_without_recover_has_none(client):

@@ -115,7 +115,7 @@ def spare_outdate() -> None:
 
 
 def spare_retire() -> None:
-    """Let a reply get ahead, and then have the spare end."""
+    """Let a reply get ahead, and then have the spare end. Wait for that, or for a request."""
 
 
 def spare_report(notes: bytes) -> None:

@@ -217,14 +217,31 @@ static bool make(void)
 }
 
 /* Until it has been reaped it holds a place among `pids`. */
+static bool has_old(void)
+{
+	if (state.old_pid != 0 && (!job_mark_is_spare(state.old_pid) ||
+				   waitpid(state.old_pid, NULL, (int)(WNOHANG | __WCLONE)) > 0))
+		state.old_pid = 0;
+	return state.old_pid != 0;
+}
+
 static void await_old(void)
 {
 	uint64_t deadline_ns = clock_now_ns() + END_NS;
-	while (state.old_pid != 0 && job_mark_is_spare(state.old_pid) &&
-	       waitpid(state.old_pid, NULL, (int)(WNOHANG | __WCLONE)) <= 0 &&
-	       clock_now_ns() < deadline_ns)
+	while (has_old() && clock_now_ns() < deadline_ns)
 		usleep(LOOK_US);
 	state.old_pid = 0;
+}
+
+/*
+ * poolmgr counts a refused clone against the last job, until it has judged that. It has by the time
+ * that it sends more, so only then may a new spare be tried while the old one holds its place.
+ */
+static void await_old_or_request(void)
+{
+	uint64_t deadline_ns = clock_now_ns() + END_NS;
+	while (has_old() && stays_idle(0) && clock_now_ns() < deadline_ns)
+		usleep(LOOK_US);
 }
 
 /* Only it can leave the worker's group, to which the next cell may send a signal. */
@@ -267,8 +284,9 @@ static PyObject *spare_retire(PyObject *module, PyObject *unused)
 	PyThreadState *thread = PyEval_SaveThread();
 	if (stays_idle(REPLY_MS) && state.old_pid != 0 && count_threads() == 1)
 		note_hot_pages();
-	PyEval_RestoreThread(thread);
 	retire();
+	await_old_or_request();
+	PyEval_RestoreThread(thread);
 	Py_RETURN_NONE;
 }
 
