@@ -86,6 +86,8 @@ bool job_spare_is_out_of_memory(struct job_spare *spare, struct verdict *verdict
 
 void job_spare_end(struct job_spare *spare, struct verdict *verdict, struct sandbox *sandbox)
 {
+	if (spare->is_awaited) /* Only the spare can have been refused: the code was never sent. */
+		verdict_reset_counter(verdict, CGROUP_FORKS_REFUSED);
 	if (!spare->is_settled)
 		return;
 	if (verdict_count(verdict, CGROUP_OOM_KILLS) > 0)

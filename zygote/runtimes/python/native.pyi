@@ -114,8 +114,8 @@ def spare_outdate() -> None:
     """Keep the spare from taking over."""
 
 
-def spare_retire() -> None:
-    """Let a reply get ahead, and then have the spare end. Wait for that, or for a request."""
+def spare_retire() -> bool:
+    """Let a reply get ahead, and then have the spare end. Return whether the next may be made."""
 
 
 def spare_report(notes: bytes) -> None:

@@ -72,7 +72,7 @@ static long count_faults(void)
 
 static bool stays_idle(int wait_ms)
 {
-	return poll(&(struct pollfd){ .fd = RUNTIME_CHANNEL_FD, .events = POLLIN }, 1, wait_ms) ==
+	return poll(&(struct pollfd){ .fd = RUNTIME_CHANNEL_FD, .events = POLLIN }, 1, wait_ms) <=
 	       0;
 }
 
@@ -237,11 +237,14 @@ static void await_old(void)
  * poolmgr counts a refused clone against the last job, until it has judged that. It has by the time
  * that it sends more, so only then may a new spare be tried while the old one holds its place.
  */
-static void await_old_or_request(void)
+static bool await_old_or_request(void)
 {
-	uint64_t deadline_ns = clock_now_ns() + END_NS;
-	while (has_old() && stays_idle(0) && clock_now_ns() < deadline_ns)
+	for (uint64_t deadline_ns = clock_now_ns() + END_NS; has_old() && stays_idle(0);) {
+		if (clock_now_ns() > deadline_ns)
+			return false;
 		usleep(LOOK_US);
+	}
+	return true;
 }
 
 /* Only it can leave the worker's group, to which the next cell may send a signal. */
@@ -285,9 +288,9 @@ static PyObject *spare_retire(PyObject *module, PyObject *unused)
 	if (stays_idle(REPLY_MS) && state.old_pid != 0 && count_threads() == 1)
 		note_hot_pages();
 	retire();
-	await_old_or_request();
+	bool may_make = await_old_or_request();
 	PyEval_RestoreThread(thread);
-	Py_RETURN_NONE;
+	return PyBool_FromLong(may_make);
 }
 
 static PyObject *spare_exists(PyObject *module, PyObject *unused)

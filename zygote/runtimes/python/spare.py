@@ -27,8 +27,7 @@ def renew() -> None:
     global _is_wanted
     if _is_wanted:
         _is_wanted = False
-        native.spare_retire()
-        if not _thread._count():
+        if native.spare_retire() and not _thread._count():
             _make()
 
 
