@@ -562,6 +562,12 @@ def test_cgroups_may_be_mounted_at_a_path_with_a_space(start_daemon, tmp_path):
     assert daemon.run(":", pool="shell")["usage"]["cpu_us"] > 0
 
 
+def libraries_of(program):
+    needed = subprocess.run(["readelf", "--dynamic", LIBEXEC / program],
+                            capture_output=True, text=True).stdout
+    return set(re.findall(r"NEEDED.*\[(lib\w+)", needed))
+
+
 def test_the_manual_lists_what_runs_as_root_for_life():
     units = subprocess.run([need_program("readelf"), "--debug-dump=info", "--dwarf-depth=1",
                             LIBEXEC / "sandpool-supervisor"], capture_output=True, text=True).stdout
@@ -570,6 +576,6 @@ def test_the_manual_lists_what_runs_as_root_for_life():
     assert linked == {path for name in re.findall(r"`(.*?)`", row) for path in REPO.glob(name)}
     lines = sum(len(path.read_text().splitlines()) for path in linked)
     assert int(row.split("|")[-2].replace(",", "")) == pytest.approx(lines, rel=0.05)
-    needed = subprocess.run(["readelf", "--dynamic", LIBEXEC / "sandpool-supervisor"],
-                            capture_output=True, text=True).stdout
-    assert re.findall(r"NEEDED.*\[(lib.*)\]", needed) == ["libc.so.6"]
+    assert libraries_of("sandpool-supervisor") == {"libc"}
+    named = re.search(r"which also links (.*?)\.", (REPO / "docs/security.md").read_text())[1]
+    assert libraries_of("sandpool-zygote") == {"libc", *re.findall(r"lib\w+", named)}

@@ -1,6 +1,7 @@
 /*
  * A gVisor zygote and its runsc parents, with capabilities in the pool's user namespace. runsc gets
- * none of those: it is root only of a user namespace made for its one sandbox.
+ * none of those: it is root only of a user namespace made for its one sandbox. The exception is
+ * `runsc checkpoint`, which is run only on a probe.
  */
 #include "zygote/gvisor/runsc.h"
 
