@@ -81,15 +81,28 @@ def test_a_node_pools_heap_follows_the_request(tier_client, mib, env, heap):
         assert result["stderr"] == b"" and heap <= float(result["stdout"]) < heap + YOUNG_MIB
 
 
-def test_a_worker_thread_has_the_pools_heap_and_warnings_are_as_usual(start_daemon):
+@pytest.mark.parametrize("mib", [1000, 1500])
+def test_a_worker_thread_has_the_pools_heap_and_warnings_are_as_usual(start_daemon, mib):
     need_program("node")
-    code = ("console.log('noDeprecation' in process);"
-            f"new (require('worker_threads').Worker)({HEAP!r}, {{eval: true}})")
-    daemon = start_daemon("[pool.node]\nwarm = 1\nmemory = 1000MiB\nwall = 45s")
-    result = daemon.run(code, pool="node")
-    is_quiet, heap = result["stdout"].split()
-    assert (is_quiet, result["stderr"]) == (b"false", b"")
-    assert 1000 <= float(heap) < 1000 + YOUNG_MIB
+    start = f"new Worker({HEAP!r}, {{eval: true}})"
+    required = "const { Worker } = require('worker_threads');"
+    daemon = start_daemon("[pool.node]\nwarm = 1\nmemory = 1000MiB\nmemory_max = 2GiB\nwall = 45s")
+    for code in (required + start, f"require('domain'); {required} {start}",
+                 f"import('node:worker_threads').then(({{ Worker }}) => {start})",
+                 f"{required} new Worker({required + start!r}, {{eval: true}})"):
+        result = daemon.run("console.log('noDeprecation' in process);" + code, pool="node",
+                            limits={"memory_bytes": mib << 20})
+        is_quiet, heap = result["stdout"].split()
+        assert (is_quiet, result["stderr"]) == (b"false", b"")
+        assert mib <= float(heap) < mib + YOUNG_MIB
+
+
+@pytest.mark.parametrize("params", [{}, {"mode": "cell"}, {"limits": limits(1500)}])
+def test_the_heaps_size_does_not_cost_a_job_nodes_code_cache(client, params):
+    need_program("node")
+    tag = "console.log(require('v8').cachedDataVersionTag())"
+    plain = client.output(f'node -e "{tag}"', pool="shell")
+    assert client.output(tag, pool="node", **params) == plain
 
 
 def test_a_node_that_a_shell_starts_sees_the_limit(tier_client):

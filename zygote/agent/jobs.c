@@ -48,9 +48,10 @@ static struct spawn spawn_for_runtime(const struct jobs *jobs, bool is_successor
 }
 
 /* As init's child it is confined as init is, whatever made the first one. */
-static int start_runtime(struct jobs *jobs, bool is_successor)
+static int start_runtime(struct jobs *jobs, bool is_successor, bool is_hurried)
 {
 	struct spawn spawn = spawn_for_runtime(jobs, is_successor);
+	spawn.is_hurried = is_hurried;
 	pid_t pid = has_waiter(jobs)
 			    ? waiter_start(&jobs->runtime, jobs->pool, spawn)
 			    : start_python(jobs, spawn, is_successor ? "successor" : "worker");
@@ -80,7 +81,9 @@ int jobs_init(struct jobs *jobs, const struct agent_setup *setup)
 		return 0;
 	if (fcntl(jobs->runtime_fd, F_SETFD, FD_CLOEXEC) < 0)
 		return -errno;
-	return setup->forked_worker || setup->image_fd >= 0 ? 0 : start_runtime(jobs, false);
+	if (setup->forked_worker || setup->image_fd >= 0)
+		return 0;
+	return start_runtime(jobs, false, setup->is_hurried);
 }
 
 static void report_exit_with(const struct jobs *jobs, int status, uint64_t flags,
@@ -126,7 +129,7 @@ void jobs_restart_runtime(struct jobs *jobs)
 	if (jobs->runtime_pid != 0)
 		return;
 	drop_unread_jobs(jobs->runtime_fd);
-	int rc = start_runtime(jobs, true);
+	int rc = start_runtime(jobs, true, false);
 	if (rc < 0) {
 		spawn_complain(jobs->pool->interpreter, -rc);
 		report_exit(jobs, W_EXITCODE(SPAWN_CANNOT_RUN, 0),

@@ -16,6 +16,7 @@ struct agent_setup {
 	int stdout_buffer_fd;    /* that a Python worker may ask for; or -1 */
 	uint64_t template_bytes; /* the data that the pool's template has mapped; or 0 */
 	bool forked_worker;
+	bool is_hurried; /* MAKE_HURRY */
 	bool has_cgroup; /* if not, FRAME_LIMITS sets rlimits */
 	/* The cgroup cannot see the code's tasks, so FRAME_LIMITS sets that one rlimit. */
 	bool counts_pids;

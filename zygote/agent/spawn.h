@@ -34,6 +34,7 @@ struct spawn {
 	const struct rlimits *limits;
 	bool is_runtime;                     /* it will serve many jobs */
 	bool is_unannounced;                 /* it takes the place of one that has said READY */
+	bool is_hurried;                     /* a request waits for it, so it rehearses nothing */
 	uint64_t job_number;                 /* if not 0, the lease's job that it is */
 	const char *oom_score;               /* may be NULL */
 	struct span state;                   /* if not empty, can be read from SPAWN_STATE_FD */

@@ -45,7 +45,8 @@ pid_t waiter_start(struct waiter *waiter, const struct pool_settings *pool, stru
 	}
 	spawn_add(&arguments, span_of(waiter_main_name(pool->runtime)));
 	if (spawn.is_runtime && !spawn.is_unannounced)
-		spawn_add(&environment, span_of("SANDPOOL_ANNOUNCE=1"));
+		buf_printf(&environment, "SANDPOOL_ANNOUNCE=%s%c", spawn.is_hurried ? "hurry" : "1",
+			   '\0');
 	if (arguments.failed || environment.failed)
 		return -ENOMEM;
 

@@ -275,6 +275,7 @@ static _Noreturn void build(const struct sandbox_plan *plan, const struct contro
 		.stdout_buffer_fd = sandbox.stdout_buffer < 0 ? -1 : STDOUT_BUFFER_FD,
 		.template_bytes = sandbox.plan->template_bytes,
 		.forked_worker = has_forked_worker(&sandbox),
+		.is_hurried = request->value & MAKE_HURRY,
 		.has_cgroup = sandbox.launch->cgroups.version != CGROUP_NONE,
 	});
 }

@@ -3,9 +3,7 @@
 'use strict';
 const { HEAP_OPTION, suspendHeapOption } = require('./code_cache.js');
 
-// A worker thread runs this file too, and never sees that variable.
-const mustAnnounce = 'SANDPOOL_ANNOUNCE' in process.env;
-const resumeHeapOption = mustAnnounce ? suspendHeapOption() : undefined;
+suspendHeapOption();
 const fs = require('fs');
 const { format } = require('util');
 const { FRAME_EXCEPTION, FRAME_READY, SPAWN_WAITER_FD } = require('./constants.js');
@@ -13,9 +11,11 @@ const frames = require('./frames.js');
 const { JobReader, adopt, setVariables } = require('./job.js');
 const { makeSynchronous } = require('./output.js');
 
-function prepareOutput() {
-  [process.stdout, process.stderr].forEach(makeSynchronous);
-  // Compiles the path of console.log while nobody is waiting.
+// A worker thread runs this file too, and never sees that variable.
+const announcement = process.env.SANDPOOL_ANNOUNCE;
+
+/** Compiles the path of console.log while nobody is waiting. */
+function rehearse() {
   process.stdout.write(format('%d', 1, [{ warm: true }]).slice(0, 0));
 }
 
@@ -47,9 +47,9 @@ function forgetOurModules() {
 }
 
 function main() {
-  prepareOutput();
-  if (mustAnnounce) {
-    resumeHeapOption();
+  [process.stdout, process.stderr].forEach(makeSynchronous);
+  if (announcement) {
+    if (announcement !== 'hurry') rehearse();
     delete process.env.SANDPOOL_ANNOUNCE;
     frames.send(FRAME_READY);
   }
@@ -70,5 +70,5 @@ function main() {
 // Worker threads inherit the agent's options; child processes must not.
 process.execArgv = process.execArgv.filter(
   (option) => !option.endsWith(__filename) && !option.startsWith(HEAP_OPTION));
-if (mustAnnounce || require('worker_threads').isMainThread) main();
+if (announcement || require('worker_threads').isMainThread) main();
 forgetOurModules();
