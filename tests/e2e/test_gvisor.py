@@ -274,7 +274,8 @@ def test_restored_sandboxes_share_their_imports_and_nothing_else(start_daemon, t
     second = probe(client, code)
     assert first[:4] == second[:4] == [first[0], "0.0.1", [], False]
     assert [one for one, other in zip(first[4:], second[4:]) if one == other] == []
-    assert "stays compressed" not in daemon.log()
+    checkpoint = Path(f"/proc/{daemon.pid('zygote')}/root/image/checkpoint.img").read_bytes()
+    assert first[0].encode() in checkpoint, "it is compressed"
 
 
 @pytest.mark.full
