@@ -92,6 +92,7 @@ def test_a_killed_helper_comes_back_and_no_code_runs_twice(start_daemon, role, a
     wait_until(lambda: daemon.stats()["pools"]["python"]["dying"] == 0, "the teardown")
 
 
+@pytest.mark.alone
 def test_a_helper_that_keeps_dying_is_restarted_ever_more_slowly(start_daemon):
     daemon = start_daemon(POOL)
     delays = []
