@@ -51,7 +51,8 @@ static void close_all(void *context)
 	for (struct sandbox *sandbox; (sandbox = TAILQ_FIRST(&teardown->unclosed));) {
 		sandbox_close(sandbox);
 		TAILQ_REMOVE(&teardown->unclosed, sandbox, in_state);
-		sandbox->awaits_reaping = sandbox_is_one_process(sandbox) && !sandbox->was_reaped;
+		sandbox->awaits_reaping = !sandbox->was_reaped &&
+					  (sandbox_is_one_process(sandbox) || !sandbox->attached);
 		if (sandbox->awaits_reaping)
 			TAILQ_INSERT_TAIL(&teardown->unreaped, sandbox, in_state);
 		else
@@ -86,7 +87,13 @@ void teardown_note_reaped(struct teardown *teardown, struct sandbox *sandbox)
 	if (!sandbox->awaits_reaping)
 		return;
 	TAILQ_REMOVE(&teardown->unreaped, sandbox, in_state);
-	forget(teardown, sandbox);
+	if (sandbox->attached) {
+		forget(teardown, sandbox);
+		return;
+	}
+	sandbox->awaits_reaping = false;
+	TAILQ_INSERT_TAIL(&teardown->unreported, sandbox, in_state); /* It may have a cgroup. */
+	report(&teardown->scrubber);
 }
 
 static void on_message(struct control_link *link, struct control_message *message)

@@ -10,7 +10,10 @@ struct teardown {
 	struct deferred unwatching;
 	bool is_urgent;
 	TAILQ_HEAD(, sandbox) watched, unclosed, unreported, reported;
-	/* Those of one process, of which nothing is left once their zygote has reaped it. */
+	/*
+	 * Those of one process, of which nothing is left once their zygote has reaped it; and those
+	 * that never sent a pidfd, whose end the scrubber cannot wait for.
+	 */
 	TAILQ_HEAD(, sandbox) unreaped;
 	struct timer reap_timer;
 };

@@ -263,12 +263,16 @@ static size_t add_cgroup(struct fake_sandbox *sandbox, struct sandbox_info *info
 	return ARRAY_LEN(files);
 }
 
-static void make_sandbox(struct fake_host *host, const struct fake_zygote *zygote, uint64_t serial,
+static void make_sandbox(struct fake_host *host, struct fake_zygote *zygote, uint64_t serial,
 			 bool has_image)
 {
 	struct control made = { .type = CONTROL_FAILED, .serial = serial, .text = "no room" };
 	if (host->sandboxes_fail) {
+		zygote->failed_serial = serial;
 		tell(zygote->fd, made, NULL, 0);
+		made.type = CONTROL_DIED;
+		if (!host->failures_linger)
+			tell(zygote->fd, made, NULL, 0);
 		return;
 	}
 	struct fake_sandbox *sandbox = calloc(1, sizeof *sandbox);
@@ -381,6 +385,15 @@ struct fake_sandbox *fake_host_running(struct fake_host *host, uint64_t skip)
 		if (sandbox->code[0] && skip-- == 0)
 			break;
 	return sandbox;
+}
+
+void fake_host_reap_failed(struct fake_host *host)
+{
+	struct fake_zygote *zygote;
+	LIST_FOREACH(zygote, &host->zygotes, next)
+		tell(zygote->fd,
+		     (struct control){ .type = CONTROL_DIED, .serial = zygote->failed_serial },
+		     NULL, 0);
 }
 
 void fake_host_kill_zygotes(struct fake_host *host)

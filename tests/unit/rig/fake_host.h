@@ -34,6 +34,7 @@ struct fake_zygote {
 	LIST_ENTRY(fake_zygote) next;
 	int fd;
 	uint64_t id;
+	uint64_t failed_serial; /* of its last sandbox that failed, or 0 */
 };
 
 struct fake_sandbox {
@@ -61,6 +62,7 @@ struct fake_host {
 	bool zygotes_fail, zygotes_hang, sandboxes_fail, agents_hang, scrubber_hangs;
 	bool sandboxes_are_deaf; /* they leave what is sent to them in the socket */
 	bool zygotes_are_deaf;   /* but to what the scrubber passes on */
+	bool failures_linger;    /* until fake_host_reap_failed */
 	bool has_cgroups;
 	enum fake_loads loads;
 	unsigned load_cpu_ms;
@@ -81,4 +83,6 @@ void fake_host_say(struct fake_sandbox *sandbox, enum frame_type type);
 void fake_host_finish(struct fake_sandbox *sandbox);
 /* Sets its counter, if it has a cgroup. */
 void fake_host_use_cpu(struct fake_sandbox *sandbox, unsigned total_ms);
+/* Each zygote reaps the init of its last sandbox that failed. */
+void fake_host_reap_failed(struct fake_host *host);
 void fake_host_kill_zygotes(struct fake_host *host);
