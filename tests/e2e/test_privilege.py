@@ -565,7 +565,7 @@ def test_cgroups_may_be_mounted_at_a_path_with_a_space(start_daemon, tmp_path):
 def libraries_of(program):
     needed = subprocess.run(["readelf", "--dynamic", LIBEXEC / program],
                             capture_output=True, text=True).stdout
-    return set(re.findall(r"NEEDED.*\[(lib\w+)", needed))
+    return re.findall(r"NEEDED.*\[(lib.*)\]", needed)
 
 
 def test_the_manual_lists_what_runs_as_root_for_life():
@@ -576,6 +576,7 @@ def test_the_manual_lists_what_runs_as_root_for_life():
     assert linked == {path for name in re.findall(r"`(.*?)`", row) for path in REPO.glob(name)}
     lines = sum(len(path.read_text().splitlines()) for path in linked)
     assert int(row.split("|")[-2].replace(",", "")) == pytest.approx(lines, rel=0.05)
-    assert libraries_of("sandpool-supervisor") == {"libc"}
+    assert libraries_of("sandpool-supervisor") == ["libc.so.6"]
     named = re.search(r"which also links (.*?)\.", (REPO / "docs/security.md").read_text())[1]
-    assert libraries_of("sandpool-zygote") == {"libc", *re.findall(r"lib\w+", named)}
+    assert {name.partition(".so")[0] for name in libraries_of("sandpool-zygote")} == {
+        "libc", *re.findall(r"lib\w+", named)}
