@@ -12,7 +12,7 @@ import pytest
 
 from harness import (SANDPOOL, ConnectionClosed, cgroups, descendants, is_alive, need_root,
                      wait_until)
-from harness.processes import parent_of, program_of
+from harness.processes import parent_of, program_of, stopped
 from held import hold
 
 POOL = "[pool.python]\nwarm = 3\n"
@@ -109,14 +109,10 @@ def test_deadlines_outlive_the_scrubber(start_daemon):
     daemon = start_daemon(POOL)
     daemon.wait_for_stock(count=3)
     before = set(daemon.processes())
-    scrubber = daemon.pid("scrubber")
-    os.kill(scrubber, signal.SIGSTOP)
-    try:
+    with stopped(daemon.pid("scrubber")):
         assert daemon.run("while True: pass", limits={"wall_ms": 100})["status"] == "wall_limit"
         wait_until(lambda: len(before - set(daemon.processes())) == 2, "init and worker to go")
         assert daemon.stats()["pools"]["python"]["dying"] == 1
-    finally:
-        os.kill(scrubber, signal.SIGCONT)
 
 
 def test_a_slot_is_given_back_only_when_its_mounts_are_gone(start_daemon):

@@ -1,7 +1,6 @@
 """A lease's streams, processes and files through another host, and leases across a fleet."""
 import hashlib
 import io
-import os
 import random
 import signal
 import socket
@@ -15,6 +14,7 @@ from fleet_rig import Fleet, signed_record
 from harness import LATE, PATIENCE, wait_until
 from harness.doors import HttpDoor
 from harness.e2b import FLAGS, Sdk
+from harness.processes import stopped
 from harness.tenants import TOKENS
 from leases import Lease
 from test_ports import DEAF, DIGEST, ECHO, connect, exchange, read_to_end, serving
@@ -304,15 +304,11 @@ def test_a_sandbox_reaches_no_more_hosts_by_going_to_another(fleet, client, near
 def test_a_client_that_outruns_the_other_host_is_held_back(client, far):
     lease = serving(client, pool="far")
     stream, piece = connect(lease, DIGEST), bytes(1 << 20)
-    poolmgr = far.pid("poolmgr")
-    os.kill(poolmgr, signal.SIGSTOP)
-    try:
+    with stopped(far.pid("poolmgr")):
         client.socket.settimeout(0.3)
         with pytest.raises(TimeoutError):
             for _ in range(100):
                 lease.send("write", stream=stream, data=piece)
-    finally:
-        os.kill(poolmgr, signal.SIGCONT)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ import pytest
 from client_packages import node_command, output_of, sandpool, started
 from harness import PATIENCE, SANDPOOL, wait_until
 from harness.doors import HttpDoor, McpDoor
+from harness.processes import stopped
 
 pytestmark = pytest.mark.long_file
 
@@ -174,15 +175,12 @@ def test_a_stop_tells_every_client_in_the_backlog_and_resets_none(start_daemon):
     daemon = start_daemon(POOL + "[server]\nmax_connections = 100\n")
     daemon.wait_for_stock("shell")
     poolmgr, peers = daemon.pid("poolmgr"), []
-    os.kill(poolmgr, signal.SIGSTOP)
-    try:
+    with stopped(poolmgr):
         for _ in range(200):
             peers.append(socket.socket(socket.AF_UNIX))
             peers[-1].connect(str(daemon.socket))
             peers[-1].sendall(msgpack.packb([0, 1, "run", [{"stdin": LARGE}]])[:150_000])
         os.kill(poolmgr, signal.SIGTERM)
-    finally:
-        os.kill(poolmgr, signal.SIGCONT)
     notices = [all_that_comes(peer) for peer in peers]
     assert {(method, why["code"], why["retry"]) for ((_, method, (why,)),) in notices} == {
         ("closing", "draining", True), ("closing", "busy", True)}

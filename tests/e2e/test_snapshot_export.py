@@ -12,6 +12,7 @@ import pytest
 
 from command_line import at_terminal, mock_daemon, running, sandpool
 from harness import Daemon, wait_until
+from harness.processes import stopped
 from harness.tenants import write_tokens
 
 pytestmark = pytest.mark.full
@@ -311,15 +312,11 @@ def test_an_export_that_fails_halfway_leaves_the_old_file(tmp_path):
 
 
 def test_an_interrupted_export_leaves_nothing(host, large, tmp_path):
-    poolmgr = host.pid("poolmgr")
-    os.kill(poolmgr, signal.SIGSTOP)
-    try:
+    with stopped(host.pid("poolmgr")):
         with running("snapshot", "export", "any", tmp_path / "f", env=host.client_env) as process:
             wait_until(lambda: list(tmp_path.iterdir()), "the export to begin")
             process.send_signal(signal.SIGINT)
             assert process.wait() == 1
-    finally:
-        os.kill(poolmgr, signal.SIGCONT)
     assert list(tmp_path.iterdir()) == []
 
 

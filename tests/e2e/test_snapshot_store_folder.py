@@ -15,6 +15,7 @@ import pytest
 from command_line import after_mounts, sandpool
 from harness import BUILD, SANDPOOL, Client, Daemon, descendants, is_alive, need_root, wait_until
 from harness import daemon as daemon_module
+from harness.processes import stopped
 from stores import folder_of, holds, listed, prepared, restart, settings, take
 
 USER = 4321
@@ -81,14 +82,11 @@ def test_a_lock_on_state_dir_keeps_no_daemon_from_its_snapshots(start_daemon):
 def test_a_daemon_keeps_its_folder_while_its_store_is_down(start_daemon):
     own = start_daemon(settings())
     store = own.pid("store")
-    own.process.send_signal(signal.SIGSTOP)  # or it would start another
-    try:
+    with stopped(own.process.pid):  # or it would start another
         os.kill(store, signal.SIGKILL)
         wait_until(lambda: not is_alive(store), "the store to end")
         second = start_daemon(settings(f"state_dir = {own.state_dir}"))
         assert "another daemon keeps" in second.stats()["snapshot_error"]
-    finally:
-        own.process.send_signal(signal.SIGCONT)
 
 
 def test_a_daemon_and_an_earlier_release_keep_each_other_out(start_daemon):
