@@ -31,7 +31,7 @@ static void drop_first(struct backlog *backlog)
 	backlog->size -= segment->unwritten.size;
 	backlog->owned_bytes -= segment->owned.size;
 	backlog->loans -= segment->is_loan;
-	buf_free(&segment->owned);
+	discards_add(backlog->discards, &segment->owned);
 	free(segment);
 }
 
@@ -59,7 +59,7 @@ void backlog_keep(struct backlog *backlog, struct buf *tail, struct buf *buf)
 	if (backlog->loans > 0 && buf->size >= BACKLOG_LEAST_LOAN_BYTES)
 		add(backlog, tail, (struct segment){ .unwritten = span_of(""), .owned = *buf });
 	else
-		free(buf->data);
+		discards_add(backlog->discards, buf);
 	*buf = (struct buf){ 0 };
 }
 

@@ -7,15 +7,16 @@
  */
 #pragma once
 
-#include "base/bytes.h"
+#include "poolmgr/loop/discards.h"
 
 #include <sys/types.h>
 
 /* Fewer bytes are as quick to copy. */
 #define BACKLOG_LEAST_LOAN_BYTES (32 * KIB)
 
-/* All zeroes is an empty one. */
+/* Set the first, in one that is otherwise all zeroes. */
 struct backlog {
+	struct discards *discards;
 	struct segment *first, *last;
 	size_t size;
 	size_t owned_bytes; /* in the buffers that it keeps, be they written or never lent */

@@ -38,7 +38,8 @@ void loop_defer_first(struct loop *loop, struct deferred *deferred, void (*run)(
 int loop_turn(struct loop *loop, bool may_sleep)
 {
 	bool polls = busy_poll_continues(&loop->busy_poll, clock_now_ns());
-	bool sleeps = may_sleep && !polls && STAILQ_EMPTY(&loop->deferred);
+	bool sleeps =
+		may_sleep && !polls && STAILQ_EMPTY(&loop->deferred) && !loop->discards.newest;
 	if (event_base_loop(loop->base, EVLOOP_ONCE | (sleeps ? 0 : EVLOOP_NONBLOCK)) < 0)
 		return -errno;
 	while (!STAILQ_EMPTY(&loop->deferred)) {
@@ -48,6 +49,7 @@ int loop_turn(struct loop *loop, bool may_sleep)
 		deferred->run = NULL;
 		run(deferred);
 	}
+	discards_free_slice(&loop->discards);
 	if (polls) /* The job may have woken on this core. */
 		sched_yield();
 	return 0;

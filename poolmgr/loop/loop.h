@@ -9,6 +9,7 @@
 
 #include "poolmgr/loop/busy_poll.h"
 #include "poolmgr/loop/counters.h"
+#include "poolmgr/loop/discards.h"
 #include "poolmgr/loop/timer.h"
 
 #include <sys/queue.h>
@@ -29,6 +30,7 @@ struct loop {
 	struct event_base *base;
 	struct counters counters;
 	struct busy_poll busy_poll;
+	struct discards discards;
 	uint64_t started_ns;
 	uint64_t last_serial;
 	uint64_t instance; /* random: sets this process's ids apart from all others */

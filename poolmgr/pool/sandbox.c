@@ -294,7 +294,7 @@ static int take_next(struct sandbox *sandbox, enum side side)
 	}
 	if (size > 0) {
 		int rc = take_frame(sandbox, side, frame);
-		buf_free(&channel->large_frame);
+		discards_add(&sandbox->set->loop->discards, &channel->large_frame);
 		return rc < 0 ? rc : 1;
 	}
 	if (size < 0 || (sandbox->user && !is_idle(sandbox)) ||
@@ -582,6 +582,7 @@ int sandbox_attach(struct sandbox *sandbox, struct control_message *message)
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
 		struct sandbox_channel *channel = &sandbox->channels[side];
 		int fd = channel_fd(sandbox, side);
+		channel->backlog.discards = &sandbox->set->loop->discards;
 		event_assign(&channel->writable, sandbox->set->loop->base, fd, EV_WRITE, on_channel,
 			     sandbox);
 		channel->open = watch(sandbox, &channel->readable, fd, on_channel);

@@ -87,7 +87,7 @@ static void call_free(struct deferred *deferred)
 	conn_release(call->conn);
 	hashes_free(&call->hashes);
 	wire_message_free(&call->message);
-	buf_free(&call->bytes);
+	discards_add(&call->set->loop->discards, &call->bytes);
 	free(call);
 }
 

@@ -80,6 +80,12 @@ static void fail_client_requests(struct conn *conn)
 	}
 }
 
+static void drop_input(struct conn *conn)
+{
+	discards_add(&conn->set->loop->discards, &conn->in.inbox.bytes);
+	inbox_free(&conn->in.inbox);
+}
+
 static void finish_closing(struct deferred *deferred)
 {
 	struct conn *conn = CONTAINER_OF(deferred, struct conn, closing);
@@ -93,7 +99,7 @@ static void finish_closing(struct deferred *deferred)
 		closed(watcher);
 	}
 	fail_client_requests(conn);
-	inbox_free(&conn->in.inbox);
+	drop_input(conn);
 	conn_flush(conn);
 	conn_release(conn);
 }
@@ -126,7 +132,7 @@ static void write_out(struct conn *conn)
 	}
 	conn->progressed |= size > 0 && conn->congested;
 	if (conn->out.size == 0 && conn->out.capacity > KEPT_CAPACITY_BYTES)
-		buf_free(&conn->out);
+		discards_add(&conn->set->loop->discards, &conn->out);
 }
 
 void conn_lend(struct conn *conn, struct span bytes)
@@ -303,7 +309,7 @@ static void take_message(struct conn *conn, struct buf bytes)
 			take_response(conn, &message);
 		wire_message_free(&message);
 	}
-	buf_free(&bytes);
+	discards_add(&conn->set->loop->discards, &bytes);
 }
 
 static void end_input(struct conn *conn)
@@ -314,7 +320,7 @@ static void end_input(struct conn *conn)
 		rpc_error_set(&why, ERROR_BAD_REQUEST,
 			      "the input ended in the middle of a message");
 		conn_pack_closing(&conn->out, &why);
-		inbox_free(&conn->in.inbox);
+		drop_input(conn);
 	}
 	fail_client_requests(conn);
 }
@@ -378,6 +384,7 @@ struct conn *conn_new(struct conn_set *set, const struct conn_transport *transpo
 	conn->transport = transport;
 	conn->context = context;
 	conn->caller = *caller;
+	conn->backlog.discards = &set->loop->discards;
 	conn->holds = 1;
 	conn->reading = true;
 	timer_init(&conn->catch_up, set->loop->base, take_input, conn);

@@ -32,7 +32,8 @@ static ssize_t take_some(void *context, struct span bytes)
 static void copies_and_loans_come_out_in_order(void **state)
 {
 	struct stream stream = { .seed = 1 };
-	struct backlog backlog = { 0 };
+	struct discards discards = { 0 };
+	struct backlog backlog = { .discards = &discards };
 	AUTO_BUF struct buf tail = { 0 };
 	size_t most_loans = 0;
 	(void)state;
