@@ -27,13 +27,12 @@ static void begin_value(struct buf *out, const char *key)
 static void append_escape(struct buf *out, unsigned point)
 {
 	char escape[] = "\\u0000";
+	bool is_short = point == '\n' || point == '\t' || point == '"' || point == '\\';
+	if (is_short)
+		escape[1] = (char)(point == '\n' ? 'n' : point == '\t' ? 't' : point);
 	for (unsigned i = 0; i < 4; i++)
 		escape[5 - i] = hex_digits[point >> 4 * i & 0xf];
-	append(out, point == '\n'   ? "\\n"
-		    : point == '\t' ? "\\t"
-		    : point == '"'  ? "\\\""
-		    : point == '\\' ? "\\\\"
-				    : escape);
+	buf_append(out, escape, is_short ? 2 : 6);
 }
 
 /*
