@@ -476,7 +476,7 @@ void job_start(struct job *job)
 						  is_patient };
 	struct sandbox *sandbox = job->sandbox;
 	scheduler_start_job(job->scheduler, job->spec.call->tenant);
-	job->began_ns = job->scheduler->last_job_ns;
+	job->began_ns = clock_now_ns();
 	sandbox_set_user(sandbox, &user, job);
 	if (job->spec.series) {
 		verdict_share_memory(&job->verdict, &job->spec.series->memory);

@@ -8,6 +8,7 @@
 
 #include <strings.h>
 
+#define JUST_BUILT_NS (4 * NS_PER_MS) /* a tick of the kernel's scheduler */
 #define FIRST_BACKOFF_NS (20 * NS_PER_MS)
 #define WANTED_BACKOFF_NS (2 * NS_PER_S) /* the longest, while requests wait */
 #define IDLE_BACKOFF_NS (30 * NS_PER_S)
@@ -309,11 +310,21 @@ static void on_sandbox_gone(struct sandbox *sandbox)
 		pools->handlers->gone(pools->owner, sandbox);
 }
 
-/* Stale ones are used up first. Then the newest, which is the likeliest to be in cache. */
+/*
+ * Stale ones are used up first. Then the newest, which is the likeliest to be in cache, unless it
+ * has only just been built: on a busy core, the kernel has it wait for the CPU that this took.
+ */
 static struct sandbox *pick_ready(const struct pool *pool)
 {
 	struct sandbox *oldest = TAILQ_FIRST(&pool->ready);
-	return oldest->state == SLOT_STALE ? oldest : TAILQ_LAST(&pool->ready, sandbox_list);
+	if (oldest->state == SLOT_STALE)
+		return oldest;
+	uint64_t now_ns = clock_now_ns();
+	struct sandbox *sandbox;
+	TAILQ_FOREACH_REVERSE(sandbox, &pool->ready, sandbox_list, in_state)
+	if (now_ns - sandbox->since_ns >= JUST_BUILT_NS)
+		return sandbox;
+	return oldest;
 }
 
 void pool_lease(struct sandbox *sandbox)
@@ -450,6 +461,7 @@ static uint64_t refill(struct pool *pool, uint64_t now_ns)
 	struct refill_load load = {
 		.now_ns = now_ns,
 		.waiting = usable(pool, pool->demand),
+		.dequeued_ns = pool->dequeued_ns,
 		.ordered = pool->order_count,
 		.jobs_active = pools->handlers->is_active(pools->owner, now_ns),
 	};

@@ -7,6 +7,9 @@
 #define YIELD_STEP_NS (2 * NS_PER_MS)
 #define YIELD_MOST_NS (20 * NS_PER_MS)
 
+/* A queue that has served nobody for this long is standing still. */
+#define STANDSTILL_NS (20 * NS_PER_MS)
+
 #define NEXT_COUNT 4
 
 #define TO(state) (1U << SLOT_##state)
@@ -59,12 +62,22 @@ void refill_note_demand(struct slots *slots, uint64_t waiting, uint64_t now_ns)
 		slots->extra++;
 }
 
+/*
+ * Requests that stand still beside ready sandboxes wait for something else, such as their tenant's
+ * share. To rush for those would only slow down the requests that pass them.
+ */
+static uint64_t pressing(const struct slots *slots, const struct refill_load *load)
+{
+	bool stands_still = load->now_ns - load->dequeued_ns >= STANDSTILL_NS;
+	return stands_still && slots_ready(slots) > 0 ? 0 : load->waiting;
+}
+
 /* Whether to put off a refill that is not urgent, so as to leave the CPU to jobs. */
 static bool yields(struct slots *slots, const struct refill_load *load, uint64_t target)
 {
 	if (slots->short_since_ns == 0)
 		slots->short_since_ns = load->now_ns;
-	return load->jobs_active && slots_ready(slots) > target / 2 + load->waiting &&
+	return load->jobs_active && slots_ready(slots) > target / 2 + pressing(slots, load) &&
 	       load->now_ns - slots->short_since_ns < YIELD_MOST_NS;
 }
 
@@ -100,7 +113,7 @@ struct refill_plan refill_plan(struct slots *slots, const struct refill_load *lo
 	plan.make = min_u64(min_u64(missing, room),
 			    shortfall(slots->max_starting, count[SLOT_STARTING]));
 	/* The newest is taken first, so those that fill the pool serve a light load alone. */
-	plan.next = load->waiting > 0 ? 0 : shortfall(NEXT_COUNT, missing - plan.make);
-	plan.hurry = load->waiting > slots_ready(slots);
+	plan.next = pressing(slots, load) > 0 ? 0 : shortfall(NEXT_COUNT, missing - plan.make);
+	plan.hurry = pressing(slots, load) > slots_ready(slots);
 	return plan;
 }

@@ -29,9 +29,10 @@ struct slots {
 /* What the pool's surroundings are like. */
 struct refill_load {
 	uint64_t now_ns;
-	uint64_t waiting; /* sandboxes that requests could use now */
-	uint64_t ordered; /* sandboxes for snapshots that have no slot yet, and go first */
-	bool jobs_active; /* some job is running, or just was */
+	uint64_t waiting;     /* sandboxes that requests could use now */
+	uint64_t dequeued_ns; /* when the last of those was served */
+	uint64_t ordered;     /* sandboxes for snapshots that have no slot yet, and go first */
+	bool jobs_active;     /* a job has started and none has ended since, or one just has */
 };
 
 struct refill_plan {

@@ -312,8 +312,11 @@ static void grant_all(struct deferred *deferred)
 	while (settle_one(scheduler))
 		continue;
 	for (struct waiter *next; (next = next_runnable(scheduler));) {
+		uint64_t now_ns = clock_now_ns();
+		if (next->pool)
+			next->pool->dequeued_ns = now_ns;
 		struct snapshot *held = unqueue(next, true);
-		take_turn(next, clock_now_ns());
+		take_turn(next, now_ns);
 		snapshot_release(held);
 	}
 	stocks_wake(&scheduler->stocks);
@@ -464,14 +467,14 @@ void scheduler_start_job(struct scheduler *scheduler, struct tenant *tenant)
 {
 	scheduler->usage.of_all.running++;
 	tenant->held.running++;
-	scheduler->last_job_ns = clock_now_ns();
+	scheduler->active_until_ns = UINT64_MAX;
 }
 
 void scheduler_end_job(struct scheduler *scheduler, struct tenant *tenant)
 {
 	scheduler->usage.of_all.running--;
 	tenant->held.running--;
-	scheduler->last_job_ns = clock_now_ns();
+	scheduler->active_until_ns = clock_now_ns() + LULL_NS;
 	scheduler_wake(scheduler);
 }
 
@@ -517,7 +520,7 @@ static void on_gone(void *owner, struct sandbox *sandbox)
 static bool is_active(void *owner, uint64_t now_ns)
 {
 	const struct scheduler *scheduler = owner;
-	return scheduler->usage.of_all.running > 0 || now_ns - scheduler->last_job_ns < LULL_NS;
+	return now_ns < scheduler->active_until_ns;
 }
 
 static bool has_waiters(void *owner)

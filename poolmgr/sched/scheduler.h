@@ -16,7 +16,8 @@ struct scheduler {
 	bool draining;                          /* no new request is given a sandbox */
 
 	struct usage usage;
-	uint64_t last_job_ns; /* when a job last started or ended */
+	/* Until when the CPU is left to jobs: from one's start, to a moment after the next end. */
+	uint64_t active_until_ns;
 
 	struct queue slot_queue; /* of leases' jobs, which have their sandboxes */
 	uint64_t turn;

@@ -208,6 +208,27 @@ static void only_the_last_four_of_a_refill_are_next_and_none_under_pressure(void
 	assert_true(plan.make == 1 && plan.next == 0);
 }
 
+static void a_queue_that_stands_still_beside_ready_sandboxes_is_no_reason_to_rush(void **state)
+{
+	(void)state;
+	struct world world = new_world(8, SLOTS);
+	struct refill_load *load = &world.load;
+	settle(&world);
+	move_ready(&world, SLOT_LEASED);
+	load->waiting = 8;
+	load->jobs_active = true;
+	assert_int_equal(refill_plan(&world.slots, load).make, 0);
+
+	load->jobs_active = false;
+	struct refill_plan plan = refill_plan(&world.slots, load);
+	assert_true(plan.make == 1 && plan.next > 0 && !plan.hurry);
+
+	load->jobs_active = true;
+	load->dequeued_ns = load->now_ns - NS_PER_MS;
+	plan = refill_plan(&world.slots, load);
+	assert_true(plan.make == 1 && plan.next == 0 && plan.hurry);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -216,6 +237,8 @@ int main(void)
 		cmocka_unit_test(refill_yields_to_jobs_but_not_for_long_nor_when_stock_is_low),
 		cmocka_unit_test(a_miss_raises_the_stock_until_it_goes_unused),
 		cmocka_unit_test(only_the_last_four_of_a_refill_are_next_and_none_under_pressure),
+		cmocka_unit_test(
+			a_queue_that_stands_still_beside_ready_sandboxes_is_no_reason_to_rush),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
