@@ -16,6 +16,7 @@ static void take_news_of_sandbox(struct zygote *zygote, struct control_message *
 			teardown_note_reaped(zygote->set->teardown, sandbox);
 		return;
 	}
+	sandbox->was_reaped |= control->type == CONTROL_DIED;
 	if (control->type == CONTROL_SANDBOX) {
 		if (!sandbox->attached && sandbox_attach(sandbox, message) < 0)
 			sandboxes->handlers->failed(sandbox,

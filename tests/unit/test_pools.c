@@ -98,6 +98,16 @@ static void a_failed_sandbox_keeps_its_slot_until_it_is_reaped(void **state)
 	assert_int_equal(ready(rig), 1);
 }
 
+static void a_sandbox_that_is_reaped_before_it_reports_frees_its_slot_at_once(void **state)
+{
+	struct rig *rig = *state;
+	rig->host.sandboxes_fail = rig->host.failures_are_silent = true;
+	rig_configure(rig, "[pool.python]\nwarm = 1\nmax = 1\n");
+	rig->host.sandboxes_fail = false;
+	rig_pass_ms(rig, 50);
+	assert_int_equal(ready(rig), 1);
+}
+
 static void an_old_template_serves_until_its_successor_works(void **state)
 {
 	struct rig *rig = *state;
@@ -170,6 +180,7 @@ int main(void)
 		RIG_TEST(a_zygote_that_hangs_is_given_up_at_start_timeout),
 		RIG_TEST(a_zygote_whose_sandboxes_fail_is_replaced),
 		RIG_TEST(a_failed_sandbox_keeps_its_slot_until_it_is_reaped),
+		RIG_TEST(a_sandbox_that_is_reaped_before_it_reports_frees_its_slot_at_once),
 		RIG_TEST(an_old_template_serves_until_its_successor_works),
 		RIG_TEST(a_reload_replaces_only_a_pool_that_differs_and_spares_its_jobs),
 		RIG_TEST(a_reload_that_raises_memory_max_discards_the_machines),

@@ -269,7 +269,8 @@ static void make_sandbox(struct fake_host *host, struct fake_zygote *zygote, uin
 	struct control made = { .type = CONTROL_FAILED, .serial = serial, .text = "no room" };
 	if (host->sandboxes_fail) {
 		zygote->failed_serial = serial;
-		tell(zygote->fd, made, NULL, 0);
+		if (!host->failures_are_silent)
+			tell(zygote->fd, made, NULL, 0);
 		made.type = CONTROL_DIED;
 		if (!host->failures_linger)
 			tell(zygote->fd, made, NULL, 0);

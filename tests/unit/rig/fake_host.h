@@ -60,9 +60,10 @@ struct fake_host {
 
 	/* For the test to set. */
 	bool zygotes_fail, zygotes_hang, sandboxes_fail, agents_hang, scrubber_hangs;
-	bool sandboxes_are_deaf; /* they leave what is sent to them in the socket */
-	bool zygotes_are_deaf;   /* but to what the scrubber passes on */
-	bool failures_linger;    /* until fake_host_reap_failed */
+	bool sandboxes_are_deaf;  /* they leave what is sent to them in the socket */
+	bool zygotes_are_deaf;    /* but to what the scrubber passes on */
+	bool failures_linger;     /* until fake_host_reap_failed */
+	bool failures_are_silent; /* only the zygote tells of them */
 	bool has_cgroups;
 	enum fake_loads loads;
 	unsigned load_cpu_ms;
