@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import (SANDPOOL, ConnectionClosed, cgroups, descendants, is_alive, need_root,
-                     wait_until)
-from harness.processes import parent_of, program_of, stopped
+from harness import SANDPOOL, ConnectionClosed, cgroups, is_alive, need_root, wait_until
+from harness.processes import stopped
 from held import hold
 
 POOL = "[pool.python]\nwarm = 3\n"
@@ -62,16 +61,6 @@ class Load:
         wait_until(lambda: self.counts()["ok"] >= wanted, "more good runs")
 
 
-def template_of(daemon):
-    """A zygote's other children are its sandboxes' inits."""
-    def find():
-        zygote = daemon.pid("zygote")
-        return next((pid for pid in descendants(zygote)
-                     if parent_of(pid) == zygote and program_of(pid).startswith("python")), None)
-
-    return wait_until(find, "a template")
-
-
 @pytest.mark.parametrize("role, allowed", [
     ("scrubber", set()),
     ("template", {"unavailable"}),
@@ -82,7 +71,7 @@ def test_a_killed_helper_comes_back_and_no_code_runs_twice(start_daemon, role, a
     daemon = start_daemon(POOL)
     with Load(daemon) as load:
         for _ in range(2):
-            victim = template_of(daemon) if role == "template" else daemon.pid(role)
+            victim = daemon.template() if role == "template" else daemon.pid(role)
             os.kill(victim, signal.SIGKILL)
             wait_until(lambda: not is_alive(victim))
             load.wait_for_more()

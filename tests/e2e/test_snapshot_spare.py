@@ -1,11 +1,12 @@
 """A Python lease with `recover` has its variables as they were before a fatal cell."""
 import os
 import signal
+import time
 
 import pytest
 
 from harness import NO_GROWTH, descendants, is_alive, wait_until
-from harness.processes import is_stopped, parent_of, stopped
+from harness.processes import is_stopped, parent_of, status_of, stopped
 from leases import NATIVE_LOOP, Lease
 
 pytestmark = pytest.mark.unsanitized
@@ -147,7 +148,9 @@ def test_a_lease_with_one_pid_has_one_too(tier_client):
     assert lease.value("count") == "2"
 
 
-def test_a_cell_is_not_blamed_for_the_pid_of_the_next_spare(start_daemon):
+@pytest.fixture
+def halted_cell(start_daemon):
+    """A cell that has stopped itself, in a lease whose one pid leaves no room for two spares."""
     daemon = start_daemon(NO_GROWTH + "[pool.python]\nruntime = python\nwarm = 1\n")
     lease = Lease(daemon.connect(), recover=True, limits={"pids": 1})
     daemon.wait_for_stock("python")
@@ -155,12 +158,36 @@ def test_a_cell_is_not_blamed_for_the_pid_of_the_next_spare(start_daemon):
     worker, = wait_until(lambda: list(filter(is_stopped, daemon.processes())), "the cell")
     init = parent_of(worker)
     spare, = set(descendants(init)) - {worker}
+    return daemon, lease, request, init, worker, spare
+
+
+def test_a_cell_is_not_blamed_for_the_pid_of_the_next_spare(halted_cell):
+    daemon, lease, request, init, worker, spare = halted_cell
     with stopped(daemon.pid("poolmgr")):  # It reads the counters as late as a busy one might.
         with stopped(init):  # The old spare keeps its place until it is reaped.
             os.kill(worker, signal.SIGCONT)
             wait_until(lambda: not is_alive(spare), "the old spare's end")
         wait_until(lambda: set(descendants(init)) - {worker, spare}, "the next spare")
     assert lease.client.wait(request)["limits_hit"] == []
+
+
+def is_at_rest(pid):
+    before = status_of(pid)["voluntary_ctxt_switches"]
+    time.sleep(0.1)
+    after = status_of(pid)
+    return after["State"][0] == "S" and after["voluntary_ctxt_switches"] == before
+
+
+@pytest.mark.full
+def test_an_old_spare_that_is_slow_to_go_costs_neither_blame_nor_variables(halted_cell):
+    daemon, lease, request, init, worker, spare = halted_cell
+    with stopped(daemon.pid("poolmgr")), stopped(init):
+        os.kill(worker, signal.SIGCONT)
+        wait_until(lambda: not is_alive(spare), "the old spare's end")
+        wait_until(lambda: is_at_rest(worker), "the worker to give up waiting")
+    assert lease.client.wait(request)["limits_hit"] == []
+    survive(lease, EXIT)
+    assert lease.value("signal.SIGSTOP.name") == "'SIGSTOP'"
 
 
 def test_a_lease_without_recover_has_none(client):

@@ -168,6 +168,15 @@ class Daemon:
         """Waits until a role has exactly one process, and returns it."""
         return wait_until(lambda: len(pids := self.pids(role)) == 1 and pids[0], f"one {role}")
 
+    def template(self):
+        """The pid of the one pool's. A zygote's other children are its sandboxes' inits."""
+        def find():
+            zygote = self.pid("zygote")
+            children = (pid for pid in descendants(zygote) if parent_of(pid) == zygote)
+            return next((pid for pid in children if program_of(pid).startswith("python")), None)
+
+        return wait_until(find, "a template")
+
     def reload(self, settings=None):
         """Writes new settings and sends SIGHUP. The caller waits for the effect that it expects."""
         if settings is not None:
