@@ -1,12 +1,9 @@
 """What tests of the store share: its folder, and strace on its process."""
-import contextlib
 import os
-import re
-import signal
-import subprocess
 from pathlib import Path
 
-from harness import need_program, need_root, wait_until
+from harness import wait_until
+from harness.tracing import tracing
 from leases import Lease
 
 MIB = 1 << 20
@@ -53,30 +50,8 @@ def restart(daemon):
     return daemon.start().connect()
 
 
-class Trace:
-    def __init__(self, path):
-        self.path = path
-
-    def text(self):
-        return self.path.read_text(errors="replace")
-
-    def calls(self):
-        """(thread, name, arguments) of each call whose line is whole."""
-        return re.findall(r"^(\d+) +(\w+)\((.*)\n", self.text(), re.M)
-
-
-@contextlib.contextmanager
 def traced(daemon, calls, inject=None):
     """Runs strace on the store. Its `when=N` counts within a thread, and so within a request."""
-    need_root("to trace a process that is not dumpable")
-    store, trace = daemon.pid("store"), Trace(daemon.folder / "trace")
-    command = [need_program("strace"), "-qfy", "-s0", "-o", trace.path, "-p", str(store),
-               f"-etrace={calls}", *[f"-einject={inject}"] * bool(inject)]
+    store = daemon.pid("store")
     wait_until(lambda: os.listdir(f"/proc/{store}/task") == [str(store)], "the store to be idle")
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as strace:
-        try:
-            wait_until(lambda: f"TracerPid:\t{strace.pid}\n" in
-                       Path(f"/proc/{store}/status").read_text(), "strace to attach")
-            yield trace
-        finally:
-            strace.send_signal(signal.SIGKILL)
+    return tracing(store, daemon.folder / "trace", calls, inject)

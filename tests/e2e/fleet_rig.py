@@ -5,7 +5,6 @@ import hashlib
 import hmac
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import tempfile
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import msgpack
 
-from harness import PATIENCE, Daemon, need_program, need_root, wait_until
+from harness import PATIENCE, Daemon, need_program, need_root, processes, wait_until
 
 CLONE_NEWNET = 0x40000000
 SUBNET = "10.77.0"
@@ -121,13 +120,8 @@ class Redis:
         finally:
             self.start()
 
-    @contextlib.contextmanager
     def hung(self):
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
+        return processes.stopped(self.process.pid)
 
     @contextlib.contextmanager
     def stream(self):

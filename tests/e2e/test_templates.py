@@ -1,12 +1,11 @@
 """What a template may hold when it forks, how it fails, and how it is replaced."""
 import re
-import subprocess
 import time
 
 import pytest
 
-from harness import NO_GROWTH, need_program, need_root, wait_until
-from harness.processes import status_of
+from harness import NO_GROWTH, wait_until
+from harness.tracing import tracing
 from probing import probe
 
 LAYOUT = "import os; print(hash('text'), id(object), id(os))"
@@ -115,17 +114,10 @@ def test_a_write_that_a_signal_cuts_short_is_finished(tier_client):
 
 
 def test_a_worker_keeps_its_capabilities_until_it_has_nothing_to_hide(start_daemon, tmp_path):
-    need_root("to trace the template")
     daemon = start_daemon(NO_GROWTH + "[pool.python]\nwarm = 1\n")
     daemon.wait_for_stock("python")
-    template, calls = daemon.template(), tmp_path / "calls"
-    with subprocess.Popen([need_program("strace"), "-f", "-qq", "-o", calls, "-p", str(template),
-                           "-e", "trace=seccomp,close_range,capset"]) as strace:
-        try:
-            wait_until(lambda: status_of(template)["TracerPid"] != ["0"], "strace to attach")
-            daemon.run("")
-            daemon.wait_for_stock("python")
-        finally:
-            strace.terminate()
+    with tracing(daemon.template(), tmp_path / "calls", "seccomp,close_range,capset") as trace:
+        daemon.run("")
+        daemon.wait_for_stock("python")
     assert re.fullmatch("seccomp (close_range )+capset",
-                        " ".join(re.findall(r"^\d+ +(\w+)\(", calls.read_text(), re.MULTILINE)))
+                        " ".join(name for _, name, _ in trace.calls()))
