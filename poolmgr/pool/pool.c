@@ -322,8 +322,8 @@ static struct sandbox *pick_ready(const struct pool *pool)
 	uint64_t now_ns = clock_now_ns();
 	struct sandbox *sandbox;
 	TAILQ_FOREACH_REVERSE(sandbox, &pool->ready, sandbox_list, in_state)
-	if (now_ns - sandbox->since_ns >= JUST_BUILT_NS)
-		return sandbox;
+		if (now_ns - sandbox->since_ns >= JUST_BUILT_NS)
+			return sandbox;
 	return oldest;
 }
 

@@ -57,7 +57,7 @@ struct pool {
 	TAILQ_HEAD(, zygote) zygotes;
 	struct queue *queue;       /* the scheduler's, and opaque here */
 	uint64_t demand;           /* warm sandboxes that those in the queue will want */
-	uint64_t dequeued_ns;      /* when the last of those was served */
+	uint64_t dequeued_ns;      /* when the queue last served a request */
 	uint64_t snapshot_waiters; /* the others in the queue */
 	uint64_t charged, spare;   /* the scheduler's counts: of tenants' sandboxes, and of stock */
 	TAILQ_HEAD(, order) orders; /* that have no slot yet, the oldest first */

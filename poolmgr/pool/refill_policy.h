@@ -30,7 +30,7 @@ struct slots {
 struct refill_load {
 	uint64_t now_ns;
 	uint64_t waiting;     /* sandboxes that requests could use now */
-	uint64_t dequeued_ns; /* when the last of those was served */
+	uint64_t dequeued_ns; /* when the queue last served a request */
 	uint64_t ordered;     /* sandboxes for snapshots that have no slot yet, and go first */
 	bool jobs_active;     /* a job has started and none has ended since, or one just has */
 };

@@ -26,5 +26,5 @@ void teardown_begin(struct teardown *teardown, struct sandbox *sandbox, bool is_
 /* Takes a CONTROL_SANDBOX for a sandbox that has been given up on. */
 void teardown_latecomer(struct teardown *teardown, uint64_t zygote_id,
 			const struct control_message *message);
-/* For its zygote's CONTROL_DIED. This may free it. */
+/* For its zygote's CONTROL_DIED. This may free one that is dying. */
 void teardown_note_reaped(struct teardown *teardown, struct sandbox *sandbox);

@@ -9,14 +9,14 @@ static void take_news_of_sandbox(struct zygote *zygote, struct control_message *
 	struct sandbox_set *sandboxes = zygote->set->teardown->sandboxes;
 	const struct control *control = &message->control;
 	struct sandbox *sandbox = sandbox_find(sandboxes, zygote->id, control->serial);
-	if (!sandbox || sandbox->state == SLOT_DYING) {
+	bool is_over = !sandbox || sandbox->state == SLOT_DYING;
+	if (sandbox && control->type == CONTROL_DIED)
+		teardown_note_reaped(zygote->set->teardown, sandbox);
+	if (is_over) {
 		if (control->type == CONTROL_SANDBOX)
 			teardown_latecomer(zygote->set->teardown, zygote->id, message);
-		else if (control->type == CONTROL_DIED && sandbox)
-			teardown_note_reaped(zygote->set->teardown, sandbox);
 		return;
 	}
-	sandbox->was_reaped |= control->type == CONTROL_DIED;
 	if (control->type == CONTROL_SANDBOX) {
 		if (!sandbox->attached && sandbox_attach(sandbox, message) < 0)
 			sandboxes->handlers->failed(sandbox,

@@ -78,8 +78,7 @@ int e2b_table_find_signer(struct e2b_table *table, struct span id, const struct 
 	if (table->next_scan_ns > now_ns + SCAN_BURST_NS)
 		return -EBUSY;
 	table->next_scan_ns = max_u64(table->next_scan_ns, now_ns);
-	TAILQ_FOREACH_REVERSE(each, &table->all, e2b_knowns, in_all)
-	{
+	TAILQ_FOREACH_REVERSE(each, &table->all, e2b_knowns, in_all) {
 		table->next_scan_ns += TRY_NS + TRY_BYTE_NS * grant->path.size;
 		if (has_signed(each, grant, signature))
 			break;
